@@ -1,0 +1,52 @@
+"""On a backend that holds integers as floats, finds the inputs for which no integer is rounded."""
+
+from rewriter import Node
+from rewriter.extents import extents_assuming
+from rewriter.graph import Graph
+from rewriter.job import Job
+from rewriter.reports import Blocker
+from rewriter.target import Effect, Evidence
+
+SMALLEST_USEFUL_BOUND = 1 << 11  # A model that is exact only for smaller inputs is refused.
+
+
+def run(graph: Graph, job: Job) -> int:
+    largest = job.target.exact_integers if job.target else None
+    nodes = [node for node in graph if any(_is_integer(value.known_dtype) for value in node.outputs)]
+    if largest is None or not nodes:
+        return 0
+    bound = largest
+    while (overflowing := _overflowing(nodes, bound, largest)) and bound > SMALLEST_USEFUL_BOUND:
+        bound //= 2
+    reason = f"It may give integers past {largest:,}, which the backend would round."
+    advice = "Keep the numbers smaller, or compute this part outside the model."
+    for node in overflowing:
+        name = node.output.name
+        job.blockers.append(
+            Blocker(
+                node.name or name, node.op, name, "large_integers", reason, Effect.WRONG, Evidence.RAN, advice
+            )
+        )
+    if bound < largest:
+        job.notices.append(
+            f"Integer arithmetic is exact while integer inputs, and floats cast to integers, lie within {bound:,} of zero."
+        )
+    return 0
+
+
+def _is_integer(dtype: object) -> bool:
+    return getattr(dtype, "kind", "") in ("i", "u")
+
+
+def _overflowing(nodes: list[Node], bound: int, largest: int) -> list[Node]:
+    """The first nodes to pass `largest`. Those that nothing is known of get their blame from the target."""
+    extent = extents_assuming(bound)
+    return [
+        node
+        for node in nodes
+        if node.op not in ("Shape", "Size") and all(value.is_static for value in node.outputs)
+        if any(_is_integer(value.known_dtype) and extent(value).magnitude > largest for value in node.outputs)
+        if not any(
+            v.producer and _is_integer(v.known_dtype) and extent(v).magnitude > largest for v in node.inputs
+        )
+    ]

@@ -1,0 +1,155 @@
+"""Steps that move data about. Each builds nothing where it would change nothing."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from rewriter import Value, op, require
+from rewriter.dims import Dim, Shape, Size, product
+from rewriter.folding import require_constant_size
+
+TO_THE_END = 2**63 - 1
+
+
+def reshape(x: Value, shape: Iterable[Size]) -> Value:
+    """To a shape whose free dimensions follow from those of `x`."""
+    shape = tuple(shape)
+    if shape == x.known_shape:
+        return x
+    require(0 not in shape, "a tensor is empty")
+    if x.is_constant:
+        return Value.of(x.data.reshape([int(size) for size in shape]))
+    spelt = spelt_shape(x, shape)
+    result = op.Reshape(x, _measured_shape(x, shape) if spelt is None else np.array(spelt, np.int64))
+    if not result.is_static:
+        result.known_shape = shape
+    return result
+
+
+def spelt_shape(x: Value, shape: Shape) -> list[int] | None:
+    """The shape as a constant, with 0 for a free dimension that stays in its place and -1 for one other."""
+    kept = x.known_shape or ()
+    spelt = [
+        size if isinstance(size, int) else 0 if kept[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(shape)
+    ]
+    return spelt if spelt.count(-1) <= 1 else None
+
+
+def _measured_shape(x: Value, shape: Shape) -> Value:
+    """The shape as it is computed at run time. One dimension may be left for Reshape to work out."""
+    parts = [np.array([size], np.int64) if isinstance(size, int) else _measured(x, size) for size in shape]
+    require(sum(part is None for part in parts) <= 1, "several dimensions are free")
+    return op.Concat(*(np.array([-1], np.int64) if part is None else part for part in parts), axis=0)
+
+
+def _measured(x: Value, size: Dim) -> Value | None:
+    for axis, own in enumerate(x.shape):
+        if isinstance(own, Dim):
+            if isinstance(factor := size // own, int):
+                length = op.Gather(op.Shape(x), [axis])
+                return length if factor == 1 else length * factor
+            if divisor := next((d for d in range(2, 65) if own // d == size), None):
+                return op.Gather(op.Shape(x), [axis]) / divisor
+    return None
+
+
+def transpose(x: Value, perm: Iterable[int]) -> Value:
+    perm = list(perm)
+    if x.is_constant:
+        return Value.of(x.data.transpose(perm))
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved) and (x.is_static or perm == sorted(perm)):
+        return reshape(x, [x.shape[axis] for axis in perm])
+    return op.Transpose(x, perm=perm)
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    perm = [axis for axis in range(x.rank) if axis != source % x.rank]
+    perm.insert(destination % x.rank, source % x.rank)
+    return transpose(x, perm)
+
+
+def with_length(shape: Shape, axis: int, length: Size) -> Shape:
+    axis %= len(shape)
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
+    """How many elements lie before an axis, along it, and after it."""
+    axis %= len(shape)
+    return product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+
+
+def padded_shape(x: Value, rank: int) -> Shape:
+    """The shape as broadcasting sees it at a higher rank."""
+    return (1,) * (rank - x.rank) + x.shape
+
+
+def runs(kinds: Sequence[object]) -> list[list[int]]:
+    """The axes, grouped into runs of neighbours of one kind."""
+    return [list(axes) for _, axes in groupby(range(len(kinds)), kinds.__getitem__)]
+
+
+def narrow(x: Value, axis: int, start: int, end: int) -> Value:
+    """x[start:end] along one axis."""
+    if start == 0 and end in (x.shape[axis], TO_THE_END):
+        return x
+    return op.Slice(x, [start], [end], [axis % x.rank])
+
+
+def take_range(x: Value, axis: int, taken: range) -> Value:
+    if len(taken) == 1 or taken.step == 1:
+        return narrow(x, axis, taken[0], taken[-1] + 1)
+    end = taken[-1] + (1 if taken.step > 0 else -1)
+    return op.Slice(x, [taken[0]], [end if end >= 0 else -TO_THE_END], [axis % x.rank], [taken.step])
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
+
+
+def expand(x: Value, shape: Iterable[Size]) -> Value:
+    """Broadcast to a shape that has at least its rank."""
+    shape = tuple(shape)
+    have = padded_shape(x, len(shape))
+    if have == shape:
+        return reshape(x, shape)
+    require(all(a in (1, b) for a, b in zip(have, shape, strict=True)), "a dimension is free")
+    wanted = [int(b) if a != b or isinstance(b, int) else 1 for a, b in zip(have, shape, strict=True)]
+    if x.is_constant:
+        require_constant_size(float(np.prod(wanted, dtype=float)) * x.dtype.itemsize)
+        return Value.of(np.broadcast_to(x.data, wanted))
+    return op.Expand(x, wanted)
+
+
+def pad(x: Value, before: Sequence[int], after: Sequence[int], value: object = None) -> Value:
+    """With a constant, along the last axes."""
+    if not any((*before, *after)):
+        return x
+    untouched = [0] * (x.rank - len(before))
+    return op.Pad(x, [*untouched, *before, *untouched, *after], value)
+
+
+def pad_axis(x: Value, axis: int, before: int, after: int, value: object = None) -> Value:
+    behind = [0] * (x.rank - 1 - axis % x.rank)
+    return pad(x, [before, *behind], [after, *behind], value)
+
+
+def at_run_time(constant: Value, anchor: Value) -> Value:
+    """The constant as the output of a node, for operators that take no constant.
+
+    It is cut from the padding of one element of `anchor`, so no value of that can spoil it.
+    """
+    if not constant.is_constant:
+        return constant
+    data, count = constant.data, constant.size
+    is_uniform = bool((data == data.flat[0]).all())
+    if anchor.dtype != constant.dtype:
+        anchor = op.Cast(anchor, to=constant.dtype)
+    if anchor.size > 1:
+        anchor = op.Slice(anchor, [0] * anchor.rank, [1] * anchor.rank)
+    padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform else 0)
+    filled = narrow(padded, 1, 1, count + 1)
+    return reshape(filled if is_uniform else filled + data.reshape(1, count), constant.shape)

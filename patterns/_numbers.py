@@ -1,0 +1,104 @@
+"""Steps that do logic and integer work with floats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter import Value, op, require
+from rewriter.extents import extent
+
+from ._axes import at_run_time, expand
+
+LARGEST = float(np.finfo(np.float32).max)
+LARGEST_EXACT_INTEGER = 2**24
+_ALL_WHOLE_FROM = 2.0**23
+
+
+def require_float32(*values: Value) -> None:
+    for value in values:
+        require(value.dtype == np.float32, f"it computes in {value.dtype}, not in float32")
+
+
+def as_float(x: Value) -> Value:
+    """The same numbers in float32."""
+    if x.dtype.kind not in "iub":
+        require_float32(x)
+        return x
+    if x.is_constant:
+        is_exact = not x.size or max(-int(x.data.min()), int(x.data.max())) <= LARGEST_EXACT_INTEGER
+        require(is_exact, f"an integer is past {LARGEST_EXACT_INTEGER:,}, which float32 would round")
+    return op.Cast(x, to=np.float32)
+
+
+def cast(x: Value, dtype: np.dtype[np.generic] | type) -> Value:
+    return x if x.dtype == dtype else op.Cast(x, to=dtype)
+
+
+def is_finite(x: Value) -> bool:
+    """False only for a constant that holds an infinity or NaN."""
+    return not x.is_constant or x.dtype.kind != "f" or bool(np.isfinite(x.data).all())
+
+
+def magnified(x: Value) -> Value:
+    """Zero stays zero, and all else becomes at least 1 in size: the least float32 is 2 ** -149."""
+    return x if extent(x).is_whole else x * 2.0**75 * 2.0**75
+
+
+def step(x: Value) -> Value:
+    """1 where x > 0, else 0."""
+    return op.Clip(magnified(x), 0, 1)
+
+
+def equals(a: Value, b: Value | np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Value:
+    """1 where a == b, else 0, for finite numbers."""
+    return op.Relu(1 - magnified(op.Abs(a - b)))
+
+
+def one_hot(indices: Value, length: int, axis: int) -> Value:
+    """For float indices with an axis of size 1 there: 1 at each index along that axis, else 0."""
+    positions = np.arange(length).reshape(-1, *[1] * (indices.rank - 1 - axis % indices.rank))
+    return equals(indices, positions)
+
+
+def from_the_front(indices: Value, length: int | np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Value:
+    """Integer indices as floats, with negative ones counted back from the length."""
+    floats = as_float(indices)
+    return floats if extent(indices).low >= 0 else floats + step(-floats) * length
+
+
+def nearest_whole(x: Value) -> Value:
+    """Rounds half to even, for |x| < 2 ** 22. Beside this offset a float32 has no room for a fraction."""
+    return x + 1.5 * _ALL_WHOLE_FROM - 1.5 * _ALL_WHOLE_FROM
+
+
+def rounded(x: Value) -> Value:
+    """Rounds half to even, for any finite x."""
+    rough = (op.Relu(x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM) - (
+        op.Relu(-x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM
+    )
+    if extent(x).magnitude <= _ALL_WHOLE_FROM:
+        return rough
+    # Past 2 ** 23 the offset itself rounds, and what it took has to be given back.
+    return rough + nearest_whole(op.Clip(x - rough, -4, 4))
+
+
+def truncated(x: Value) -> Value:
+    return op.Floor(x) if extent(x).low >= 0 else op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x))
+
+
+def true_quotient(a: Value, b: Value) -> Value:
+    """a / b by a real division. Backends multiply by a constant's reciprocal, after which 41 / 41 < 1."""
+    shape = np.broadcast_shapes(a.sizes, b.sizes)
+    return at_run_time(expand(a, shape), b) / at_run_time(expand(b, shape), a)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule, with the constant term first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    return x * polynomial(x * x, coefficients)

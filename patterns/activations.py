@@ -1,0 +1,105 @@
+"""Activations, from Relu, Clip, Sigmoid and arithmetic."""
+
+import numpy as np
+
+from rewriter import Value, op, require, rule
+
+from ._numbers import LARGEST, odd_polynomial, require_float32
+
+
+@rule("Clip(x, low, high)", exactness="exact", stage="simplify")
+def simplify_clip(x: Value, low: float = -np.inf, high: float = np.inf) -> Value | None:
+    """A Clip with no bound does nothing, and one from 0 upwards is Relu. Holds for finite x."""
+    if high < LARGEST or x.dtype.kind != "f":
+        return None
+    return x if low <= -np.inf else op.Relu(x) if low == 0 else None
+
+
+@rule("Clip(Clip(x, low, high), outer_low, outer_high)", exactness="exact", stage="simplify")
+def merge_clips(
+    x: Value, low: float | None, high: float | None, outer_low: float | None, outer_high: float | None
+) -> Value | None:
+    """Two Clips are one to the range that they share, if they share any."""
+    low = max((bound for bound in (low, outer_low) if bound is not None), default=None)
+    high = min((bound for bound in (high, outer_high) if bound is not None), default=None)
+    return op.Clip(x, low, high) if low is None or high is None or low <= high else None
+
+
+@rule("Clip(x, low, high)", exactness="exact")
+def clip_by_extrema(x: Value, low: Value | None, high: Value | None) -> Value:
+    """Clip(x, low, high) = min(max(x, low), high)."""
+    require(x.dtype.kind == "f")
+    if low:
+        x = op.Relu(x) if low.is_constant and low.data == 0 else op.Max(x, low)
+    return op.Min(x, high) if high else x
+
+
+@rule("Relu(x)", exactness="exact", stage="fallback")
+def relu_by_clip(x: Value) -> Value:
+    """relu(x) = max(x, 0)."""
+    require(x.dtype.kind == "f")
+    return op.Max(x, 0)
+
+
+@rule("Abs(x)", exactness="exact")
+def abs_by_leaky_relu(x: Value) -> Value:
+    """|x| is a LeakyRelu with the slope -1."""
+    require(x.dtype.kind == "f")
+    return op.LeakyRelu(x, alpha=-1)
+
+
+@rule("LeakyRelu(x, alpha=alpha)", exactness="exact")
+def leaky_relu_by_relus(x: Value, alpha: float) -> Value:
+    """LeakyRelu(x) = relu(x) - alpha * relu(-x)."""
+    return op.Relu(x) - op.Relu(-x) * alpha
+
+
+@rule("PRelu(x, slope)", exactness="exact")
+def prelu_by_relus(x: Value, slope: Value) -> Value:
+    """PRelu(x, slope) = relu(x) - slope * relu(-x), for a finite slope."""
+    require(x.dtype.kind == "f")
+    if slope.is_constant and slope.size == 1 and x.dtype == np.float32:
+        return op.LeakyRelu(x, alpha=slope.data.item())
+    return op.Relu(x) - op.Relu(-x) * slope
+
+
+def _saturating_part(x: Value) -> Value:
+    """exp(x) - 1 below zero, and 0 above it."""
+    return op.Elu(-op.Relu(-x))
+
+
+@rule("Elu(x, alpha=alpha)")
+def elu_with_unit_alpha(x: Value, alpha: float) -> Value | None:
+    """Elu(x) = relu(x) + alpha * Elu(min(x, 0)), where the second has alpha 1."""
+    return None if alpha == 1 else op.Relu(x) + _saturating_part(x) * alpha
+
+
+@rule("Selu(x, alpha=alpha, gamma=gamma)")
+def selu_by_elu(x: Value, alpha: float, gamma: float) -> Value:
+    """Selu(x) = gamma * Elu(x)."""
+    return op.Elu(x, alpha=alpha) * gamma
+
+
+@rule("Softplus(x)")
+def softplus_by_series(x: Value) -> Value:
+    """softplus(x) = relu(x) + 2 atanh(u / (2 + u)) with u = exp(-|x|), which overflows nowhere."""
+    require_float32(x)
+    u = op.Exp(-op.Abs(x))
+    return op.Relu(x) + odd_polynomial(u / (u + 2), [2 / (2 * n + 1) for n in range(7)])
+
+
+def _tanh_of_softplus(x: Value) -> Value:
+    s = op.Sigmoid(-x)
+    return op.Sigmoid(x) * (s + 1) / (s * s + 1)
+
+
+@rule("Tanh(Softplus(x))", stage="prepare")
+def tanh_of_softplus(x: Value) -> Value:
+    """tanh(softplus(x)) = (1 - s * s) / (1 + s * s) with s = sigmoid(-x)."""
+    return _tanh_of_softplus(x)
+
+
+@rule("Mish(x)")
+def mish_by_sigmoids(x: Value) -> Value:
+    """mish(x) = x * (1 - s * s) / (1 + s * s) with s = sigmoid(-x)."""
+    return x * _tanh_of_softplus(x)

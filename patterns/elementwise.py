@@ -1,0 +1,161 @@
+"""Arithmetic on two or more tensors, and broadcasting."""
+
+from functools import reduce
+
+import numpy as np
+
+from rewriter import Array, Node, Value, op, rebuild, require, rule
+from rewriter.dims import Shape, product
+
+from ._axes import at_run_time, expand, padded_shape, reshape, runs
+
+_BINARY = "(Add | Sub | Mul | Div | Max | Min)"
+_UNARY = "(Abs | Ceil | Clip | Elu | Erf | Exp | Floor | LeakyRelu | Log | Neg | Relu | Sigmoid | Pow | Sqrt | Tanh)"
+
+
+def _is_float(x: Value) -> bool:
+    return x.dtype.kind == "f"
+
+
+def _is_whole_operand(x: Value, node: Node) -> bool:
+    return not x.is_constant and padded_shape(x, node.output.rank) == node.output.shape
+
+
+def _whole_first(node: Node) -> tuple[Value, Value]:
+    """The operands, with a run-time one that is not broadcast first if they commute."""
+    a, b = node.inputs
+    swaps = (
+        node.op not in ("Sub", "Div")
+        and not _is_whole_operand(a, node)
+        and (a.is_constant or _is_whole_operand(b, node))
+    )
+    return (b, a) if swaps else (a, b)
+
+
+def _spanned_axes(x: Value, shape: Shape) -> range:
+    """From the first to the last axis along which x varies."""
+    varying = [axis for axis, size in enumerate(padded_shape(x, len(shape))) if size != 1]
+    return range(varying[0], varying[-1] + 1) if varying else range(0)
+
+
+@rule("Neg(Neg(x))", exactness="exact", stage="simplify")
+def drop_double_negation(x: Value) -> Value:
+    """-(-x) = x."""
+    return x
+
+
+@rule("Neg(x)", exactness="exact", stage="fallback")
+def negate_by_product(x: Value) -> Value:
+    """-x = x * -1."""
+    return x * -1
+
+
+@rule("Sub(a, b)", exactness="exact")
+def subtract_by_adding(node: Node, a: Value, b: Value) -> Value:
+    """a - b = a + (-b)."""
+    require(_is_float(a))
+    return op.Add(*((-b, a) if _is_whole_operand(b, node) and not _is_whole_operand(a, node) else (a, -b)))
+
+
+@rule("Div(a, b)")
+def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
+    """a / b = a * b ** -1, for floats."""
+    require(_is_float(a))
+    if b.is_constant:
+        with np.errstate(divide="ignore"):
+            return a * (1 / b.data.astype(float))
+    is_one = a.is_constant and b.shape == node.output.shape and (a.data == 1).all()
+    return b**-1 if is_one else b**-1 * a
+
+
+@rule(f"{_BINARY}(_, _)", exactness="exact")
+def uniform_constant_to_scalar(node: Node) -> Value | None:
+    """A constant whose elements are all alike acts as a scalar, unless it broadcasts the other operand."""
+    x, constant = sorted(node.inputs, key=lambda value: value.is_constant)
+    require(constant.is_constant and constant.rank and constant.size and _is_whole_operand(x, node))
+    require((constant.data == constant.data.flat[0]).all())
+    x, scalar = reshape(x, node.output.shape), constant.data.flat[0]
+    return op[node.op](scalar, x) if node.inputs[0] is constant else op[node.op](x, scalar)
+
+
+@rule(f"{_BINARY}(_, _)", exactness="exact")
+def broadcast_along_one_axis(node: Node) -> Value:
+    """If an operand varies along one run of axes, the other is [before, run, after] to it."""
+    (x, y), shape = _whole_first(node), node.output.shape
+    require(_is_float(x) and _is_whole_operand(x, node))
+    run = _spanned_axes(y, shape) or range(len(shape))
+    if y.is_constant and y.size == 1:
+        return reshape(op[node.op](reshape(x, [1, product(shape)]), reshape(y, [])), shape)
+    before, length, after = (
+        product(part) for part in (shape[: run.start], shape[run.start : run.stop], shape[run.stop :])
+    )
+    y = expand(reshape(y, padded_shape(y, len(shape))[run.start : run.stop]), shape[run.start : run.stop])
+    tail = [] if after == 1 else [1]
+    y = reshape(y, [length, *tail] if y.is_constant and (before, after) != (1, 1) else [1, length, *tail])
+    return reshape(op[node.op](reshape(x, [before, length, *[after] * len(tail)]), y), shape)
+
+
+@rule(f"{_BINARY}(_, _)", exactness="exact")
+def broadcast_first_operand(node: Node) -> Value:
+    """Broadcasting an operand is an Expand before the operator."""
+    x, y = _whole_first(node)
+    require(_is_float(x) and not x.is_constant and not _is_whole_operand(x, node))
+    return op[node.op](expand(x, node.output.shape), y)
+
+
+@rule(f"{_BINARY}(a, b)", exactness="exact", stage="fallback")
+def broadcast_both_operands(node: Node, a: Value, b: Value) -> Value:
+    """Broadcasting is an Expand of each operand, and a constant equals itself computed at run time."""
+    require(_is_float(a) and not (a.is_constant and b.is_constant))
+    shape = node.output.shape
+    return op[node.op](at_run_time(expand(a, shape), b), at_run_time(expand(b, shape), a))
+
+
+@rule("(Max | Min)(x, bound)", exactness="exact")
+def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
+    """Max and Min with one number are a Clip on one side."""
+    require(bound.size == 1 and _is_float(x))
+    x = reshape(x, node.output.shape)
+    return op.Clip(x, bound.item()) if node.op == "Max" else op.Clip(x, None, bound.item())
+
+
+@rule("Min(a, b)", exactness="exact")
+def min_by_max(a: Value, b: Value) -> Value:
+    """min(a, b) = -max(-a, -b)."""
+    require(_is_float(a))
+    return -op.Max(-a, -b)
+
+
+@rule("(Max | Min | Sum)(*operands)")
+def chain_operands(node: Node, *operands: Value) -> Value | None:
+    """Max, Min and Sum of any number of operands are a chain of two at a time."""
+    if node.op != "Sum" and len(operands) == 2:
+        return None
+    return reduce(op["Add" if node.op == "Sum" else node.op], operands)
+
+
+@rule("Mean(*operands)")
+def mean_by_sum(*operands: Value) -> Value:
+    """The mean is the sum over the count."""
+    return op.Sum(*operands) * (1 / len(operands))
+
+
+@rule(f"{_UNARY}(x, *others, **_)", exactness="exact")
+def elementwise_on_a_row(node: Node, x: Value, *others: Value | None) -> Value | None:
+    """An operator that works element by element does not mind the shape."""
+    if x.rank in (1, 2, 3, 4) or any(other and other.size != 1 for other in others):
+        return None
+    scalars = [other and reshape(other, []) for other in others]
+    return reshape(rebuild(node, reshape(x, [1, product(x.shape)]), *scalars)[0], node.output.shape)
+
+
+@rule(f"{_BINARY}(a, b)", exactness="exact")
+def merge_broadcast_axes(node: Node, a: Value, b: Value) -> Value | None:
+    """Neighbouring axes that broadcast alike act as one."""
+    rank = node.output.rank
+    shapes = [padded_shape(operand, rank) for operand in (a, b)]
+    groups = runs([tuple(shape[axis] == 1 for shape in shapes) for axis in range(rank)])
+    if rank <= 4 or len(groups) == rank:
+        return None
+    merged = [[product(shape[axis] for axis in group) for group in groups] for shape in shapes]
+    return reshape(op[node.op](reshape(a, merged[0]), reshape(b, merged[1])), node.output.shape)

@@ -1,0 +1,160 @@
+"""Casts, rounding, and integer work done with floats. Exact while no integer passes 2 ** 24."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter import Node, Value, op, rebuild, require, rule
+from rewriter.extents import extent, limits_of
+from rewriter.schemas import signature
+
+from ._axes import reshape
+from ._numbers import as_float, cast, require_float32, rounded, step, true_quotient, truncated
+
+_SAME_IN_FLOATS = """(Abs | Add | Clip | Concat | CumSum | Einsum | Expand | Gather | GatherElements | GatherND | Gemm
+    | MatMul | Max | MaxPool | Min | Mul | Neg | Pad | ReduceL1 | ReduceMax | ReduceMin | ReduceProd | ReduceSum
+    | ReduceSumSquare | Relu | ScatterElements | ScatterND | Sub)"""
+
+
+@rule(f"{_SAME_IN_FLOATS}(x, *_, **_)", exactness="exact")
+def compute_in_floats(node: Node, x: Value) -> Value | None:
+    """Sums, products and selections of integers are the same in floats."""
+    newest = signature(node.op)
+    if x.dtype.kind not in "iub" or newest is None:
+        return None
+    variable = newest.input_type(0)[0]
+    inputs = [
+        None if value.is_absent else as_float(value) if newest.input_type(index)[0] == variable else value
+        for index, value in enumerate(node.inputs)
+    ]
+    result = rebuild(node, *inputs)[0]
+    return _as_integers(result, node.output)
+
+
+def _as_integers(whole: Value, like: Value) -> Value:
+    """Casts floats that are known to be whole. A narrow type wraps around, which has to be ruled out."""
+    known = extent(like)
+    if like.dtype.kind != "i" or like.dtype.itemsize < 4:
+        is_moved = like.producer is not None and like.producer.op.startswith(
+            ("Concat", "Expand", "Gather", "Max", "Pad")
+        )
+        require(
+            extent(whole).fits(like.dtype) or is_moved or like.dtype == bool, f"{like.dtype} may wrap around"
+        )
+        whole = whole if extent(whole).fits(like.dtype) else op.Clip(whole, known.low, known.high)
+    return op.Cast(whole, to=like.dtype)
+
+
+@rule("Cast(x, **_)", exactness="exact", stage="simplify")
+def drop_idle_cast(node: Node, x: Value) -> Value | None:
+    """A Cast to a tensor's own type does nothing."""
+    return x if x.dtype == node.output.dtype else None
+
+
+@rule("Cast(Cast(x, **_), **_)", exactness="exact", stage="simplify")
+def skip_lossless_cast(node: Node, x: Value) -> Value | None:
+    """A Cast that changes no value need not come before another."""
+    between = node.inputs[0].dtype
+    require(x.dtype.kind in "fiub" and between.kind in "fiub")
+    if between.kind == "f":
+        is_lossless = np.can_cast(x.dtype, between) and (x.dtype.kind == "f" or x.dtype.itemsize < 8)
+    else:
+        is_wide = between == np.int64 and x.dtype != np.uint64  # A float beyond int64 has no defined cast.
+        is_lossless = extent(x).is_whole and (
+            is_wide or extent(x).fits(between) or (between == np.int32 and x.dtype.kind == "f")
+        )
+    return cast(x, node.output.dtype) if is_lossless else None
+
+
+@rule("CastLike(x, like, **rest)", exactness="exact", stage="simplify")
+def cast_like_to_cast(x: Value, like: Value, **rest: object) -> Value:
+    """CastLike needs only the type of its second input."""
+    return op.Cast(x, to=like.dtype, **rest)  # type: ignore[arg-type]
+
+
+@rule("Cast(x, **_)", exactness="exact")
+def make_whole_before_cast(node: Node, x: Value) -> Value | None:
+    """A Cast to bool is 1 where x is not 0, and one to an integer type drops the fraction."""
+    dtype = node.output.dtype
+    if dtype == bool:
+        return op.Cast(step(op.Abs(as_float(x))), to=dtype)
+    require_float32(as_float(x))
+    if dtype.kind not in "iu" or extent(x).is_whole:
+        return None
+    if dtype.kind == "i" and dtype.itemsize >= 4:
+        return op.Cast(truncated(x), to=dtype)
+    low, high = limits_of(dtype)
+    require(low - 1 < extent(x).low and extent(x).high < high + 1, f"a value may lie outside {dtype}")
+    return op.Cast(op.Clip(truncated(x), low, high), to=dtype)
+
+
+@rule("Round(x)", exactness="exact")
+def round_by_offset(x: Value) -> Value:
+    """Adding 2 ** 23 and taking it away again rounds half to even. Holds for finite x."""
+    require_float32(x)
+    return rounded(x)
+
+
+@rule("(Floor | Ceil)(x)", exactness="exact")
+def floor_by_rounding(node: Node, x: Value) -> Value:
+    """floor(x) is the nearest whole number, less 1 where that lies above x. Holds for finite x."""
+    require_float32(x)
+    nearest = rounded(x)
+    return nearest - step(nearest - x) if node.op == "Floor" else nearest + step(x - nearest)
+
+
+@rule("(Floor | Ceil | Round | Cast)(Div(x, divisor), **_)", exactness="exact", stage="prepare")
+def divide_truly_before_rounding(node: Node, x: Value, divisor: Value) -> Sequence[Value] | None:
+    """Before rounding, a constant divisor is made a run-time one, so that no backend takes its reciprocal."""
+    require(
+        x.dtype == np.float32
+        and divisor.is_constant
+        and (node.op != "Cast" or node.output.dtype.kind in "iu")
+    )
+    is_power_of_two = (np.abs(np.frexp(divisor.data)[0]) == 0.5).all()
+    return None if is_power_of_two else rebuild(node, true_quotient(x, divisor))
+
+
+def _whole_quotient(a: Value, b: Value, floors: bool) -> Value:
+    quotient = true_quotient(a, b)
+    return op.Floor(quotient) if floors or min(extent(a).low, extent(b).low) >= 0 else truncated(quotient)
+
+
+@rule("Div(a, b)", exactness="exact")
+def divide_integers_in_floats(node: Node, a: Value, b: Value) -> Value | None:
+    """Integer division is float division with the fraction dropped."""
+    if a.dtype.kind not in "iu":
+        return None
+    return _as_integers(_whole_quotient(as_float(a), as_float(b), floors=False), node.output)
+
+
+@rule("Mod(a, b, fmod=truncates)", exactness="exact")
+def remainder_in_floats(node: Node, a: Value, b: Value, truncates: int) -> Value:
+    """The remainder of integers is a - b * q, where q is a / b rounded down or, with `fmod`, towards zero."""
+    require(a.dtype.kind in "iu", "the remainder of floats cannot be had exactly")
+    a, b = as_float(a), as_float(b)
+    return _as_integers(a - _whole_quotient(a, b, floors=not truncates) * b, node.output)
+
+
+def _along(parameter: Value, x: Value, axis: int) -> Value:
+    return reshape(
+        parameter, [parameter.size, *[1] * (x.rank - 1 - axis % x.rank)] if parameter.size > 1 else []
+    )
+
+
+@rule("QuantizeLinear(x, scale, zero, axis=axis, saturate=_)", exactness="exact")
+def quantize_in_floats(node: Node, x: Value, scale: Value, zero: Value | None, axis: int) -> Value:
+    """QuantizeLinear(x) = clip(round(x / scale) + zero) to the range of its type."""
+    require_float32(x, scale)
+    require(node.output.dtype.kind in "iu")
+    steps = op.Round(op.Clip(true_quotient(x, _along(scale, x, axis)), -(2**20), 2**20))
+    steps = steps + _along(as_float(zero), x, axis) if zero else steps
+    return op.Cast(op.Clip(steps, *limits_of(node.output.dtype)), to=node.output.dtype)
+
+
+@rule("DequantizeLinear(x, scale, zero, axis=axis)", exactness="exact")
+def dequantize_in_floats(x: Value, scale: Value, zero: Value | None, axis: int) -> Value:
+    """DequantizeLinear(x) = (x - zero) * scale."""
+    require_float32(scale)
+    steps = as_float(x) - _along(as_float(zero), x, axis) if zero else as_float(x)
+    return steps * _along(scale, x, axis)

@@ -1,0 +1,124 @@
+"""Softmax and the normalizations."""
+
+import numpy as np
+
+from rewriter import Node, Value, op, require, rule
+from rewriter.dims import Size, product
+
+from ._axes import expand, move_axis, pad_axis, reshape
+from ._numbers import step
+
+_SOFTMAX = "(Softmax | LogSoftmax | Hardmax)"
+
+
+@rule(f"{_SOFTMAX}(x, axis=axis, flatten=1)", exactness="exact")
+def softmax_of_flattened_rows(node: Node, x: Value, axis: int) -> Value:
+    """Before opset 13, Softmax spans all the axes from `axis` on."""
+    rows = reshape(x, [*x.shape[:axis], product(x.shape[axis:])])
+    return reshape(op[node.op](rows, axis=-1), x.shape)
+
+
+@rule(f"{_SOFTMAX}(x, axis=axis)", exactness="exact")
+def softmax_along_last_axis(node: Node, x: Value, axis: int) -> Value | None:
+    """Softmax along any axis is Softmax along the last, between two Transposes. A vector is one row."""
+    if x.rank == 1:
+        return reshape(op[node.op](reshape(x, [1, *x.shape]), axis=-1), x.shape)
+    return (
+        None
+        if axis % x.rank == x.rank - 1
+        else move_axis(op[node.op](move_axis(x, axis, -1), axis=-1), -1, axis)
+    )
+
+
+def _standardized(x: Value, rows: Size, epsilon: float) -> Value:
+    """Each of so many rows, with mean 0 and variance 1."""
+    require(x.dtype == np.float32)
+    channels = reshape(x, [1, rows, 1, product(x.shape) // rows])
+    return reshape(
+        op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape
+    )
+
+
+def _per_channel(x: Value, parameter: Value) -> Value:
+    return reshape(parameter, [*parameter.shape, *[1] * (x.rank - 2)])
+
+
+@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")
+def layer_norm_by_instance_norm(
+    node: Node, x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float
+) -> Value | None:
+    """LayerNormalization is InstanceNormalization with each row as a channel, then a scale and a bias."""
+    if node.needs(1) or node.needs(2):
+        return None
+    scaled = _standardized(x, product(x.shape[:axis]), epsilon) * scale
+    return scaled + bias if bias else scaled
+
+
+@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)", stage="fallback")
+def layer_norm_by_moments(
+    x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float
+) -> tuple[Value, ...]:
+    """(x - mean) / sqrt(variance + epsilon). ONNX's own definition subtracts squares, and loses digits."""
+    require(x.dtype == np.float32)
+    axes = list(range(axis % x.rank, x.rank))
+    centred = x - (mean := op.ReduceMean(x, axes))
+    inverse = (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+    scaled = centred * inverse * scale
+    return scaled + bias if bias else scaled, mean, inverse
+
+
+@rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon, per_group=per_group)")
+def group_norm_by_instance_norm(
+    x: Value, scale: Value, bias: Value, groups: int, epsilon: float, per_group: int = 0
+) -> Value:
+    """GroupNormalization is InstanceNormalization with each group as a channel, then a scale and a bias."""
+    y = _standardized(x, x.shape[0] * groups, epsilon)
+    y = reshape(y, [x.shape[0], groups, product(x.shape[1:]) // groups]) if per_group else y
+    return reshape(y * _per_channel(y, scale) + _per_channel(y, bias), x.shape)
+
+
+@rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")
+def instance_norm_of_one_image(x: Value, scale: Value, bias: Value, epsilon: float) -> Value | None:
+    """The channels of a batch are normalized like those of one image."""
+    batch, channels = x.shape[:2]
+    if not (scale.is_constant and bias.is_constant):
+        return _standardized(x, batch * channels, epsilon) * _per_channel(x, scale) + _per_channel(x, bias)
+    if batch == 1:
+        return None
+    image = reshape(x, [1, batch * channels, 1, product(x.shape[2:])])
+    scale, bias = (reshape(expand(value, [batch, channels]), [batch * channels]) for value in (scale, bias))
+    return reshape(op.InstanceNormalization(image, scale, bias, epsilon=epsilon), x.shape)
+
+
+@rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)", stage="fallback")
+def instance_norm_by_moments(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    """(x - mean) / sqrt(variance + epsilon) over the axes after the channels, then a scale and a bias."""
+    axes = list(range(2, x.rank))
+    centred = x - op.ReduceMean(x, axes)
+    inverse = (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+    return centred * (inverse * _per_channel(x, scale)) + _per_channel(x, bias)
+
+
+@rule("BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=_)")
+def batch_norm_to_affine(
+    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
+) -> Value:
+    """At inference, BatchNormalization is a factor and an offset for each channel."""
+    require(len({value.dtype for value in (x, scale, mean)}) == 1)
+    factor = scale / op.Sqrt(variance + epsilon)
+    return x * _per_channel(x, factor) + _per_channel(x, bias - mean * factor)
+
+
+@rule("LpNormalization(x, axis=axis, p=p)")
+def lp_norm_by_reduction(x: Value, axis: int, p: int) -> Value:
+    """x over its norm along the axis, or 0 where that norm is 0."""
+    norm = op.ReduceSum(op.Abs(x), [axis]) if p == 1 else op.Sqrt(op.ReduceSum(x * x, [axis]))
+    return x / (norm + (1 - step(norm)))
+
+
+@rule("LRN(x, size=size, alpha=alpha, beta=beta, bias=bias)")
+def lrn_by_pooling(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    """LRN divides by a power of the average square over neighbouring channels."""
+    squares = reshape(x * x, [x.shape[0], 1, x.shape[1], product(x.shape[2:])])
+    average = op.AveragePool(pad_axis(squares, 2, (size - 1) // 2, size // 2), kernel_shape=[size, 1])
+    return x * (reshape(average, x.shape) * alpha + bias) ** -beta

@@ -1,0 +1,124 @@
+"""Expand, Tile and Pad."""
+
+import numpy as np
+
+from rewriter import Array, Node, Value, op, require, rule
+from rewriter.dims import product
+
+from ._axes import around, concat, expand, narrow, padded_shape, reshape, runs, with_length
+
+_MAX_COPIES = 16  # In one Concat.
+
+
+def _repeated_runs(x: Value, node: Node) -> list[tuple[int, ...]]:
+    """For each run of broadcast axes, the last first: the elements before it, its length, and those after it."""
+    shape, have = node.output.sizes, padded_shape(x, node.output.rank)
+    grown = [size != 1 for size in shape]
+    groups = runs([have[axis] == 1 and (grown[axis] or None) for axis in range(len(shape))])
+    return [
+        (
+            int(product(have[: run[0]])),
+            int(product(shape[run[0] : run[-1] + 1])),
+            int(product(shape[run[-1] + 1 :])),
+        )
+        for run in reversed(groups)
+        if have[run[0]] != shape[run[0]]
+    ]
+
+
+def _copies(x: Value, count: int) -> Value:
+    """So many copies of a matrix, side by side."""
+    if count <= _MAX_COPIES:
+        return concat([x] * count, 1)
+    whole, rest = divmod(count, _MAX_COPIES)
+    return concat([_copies(x, whole)] * _MAX_COPIES + [x] * rest, 1)
+
+
+@rule("Expand(x, _)", exactness="exact")
+def expand_by_concat(node: Node, x: Value) -> Value:
+    """Along each run of broadcast axes, Expand is a Concat of copies."""
+    for before, count, after in _repeated_runs(x, node):
+        x = _copies(reshape(x, [before, after]), count)
+    return reshape(x, node.output.shape)
+
+
+@rule("Expand(x, _)", exactness="exact")
+def expand_by_matmul(node: Node, x: Value) -> Value:
+    """Along the last axes, Expand is the product of a column and a row of ones."""
+    repeated = _repeated_runs(x, node)
+    require(x.dtype.kind == "f" and repeated and repeated[0][2] == 1)
+    before, count, _ = repeated[0]
+    have = padded_shape(x, node.output.rank)
+    last = max((axis + 1 for axis, size in enumerate(have) if size != 1), default=0)
+    rows = reshape(x, [before, 1]) @ np.ones((1, count))
+    return expand(reshape(rows, [*have[:last], *node.output.shape[last:]]), node.output.shape)
+
+
+@rule("Tile(x, repeats)", exactness="exact")
+def tile_to_expand(x: Value, repeats: list[int]) -> Value:
+    """Tiling an axis is broadcasting a new axis before it."""
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            before, length, after = around(x.shape, axis)
+            copies = expand(reshape(x, [before, 1, length * after]), [before, count, length * after])
+            x = reshape(copies, with_length(x.shape, axis, length * count))
+    return x
+
+
+def _per_axis(x: Value, pads: Array, axes: Array | None) -> Array:
+    """The padding before and after each axis, in two rows."""
+    table = np.zeros((2, x.rank), np.int64)
+    table[:, slice(None) if axes is None else axes] = pads.reshape(2, -1)
+    return table
+
+
+@rule("Pad(x, pads, *_, **_)", exactness="exact", stage="simplify")
+def drop_idle_pad(x: Value, pads: Array) -> Value | None:
+    """A Pad by nothing does nothing."""
+    return None if pads.any() else x
+
+
+@rule("Pad(x, pads, value, axes, mode=mode)", exactness="exact")
+def pad_every_axis_outwards(
+    x: Value, pads: Array, value: Value | None, axes: Array | None, mode: str
+) -> Value | None:
+    """Negative padding is a Slice, and axes that are not listed are padded by nothing."""
+    table = _per_axis(x, pads, axes)
+    if axes is None and table.min() >= 0:
+        return None
+    for axis in np.flatnonzero(table.min(axis=0) < 0):
+        x = narrow(x, int(axis), max(-table[0, axis], 0), int(x.shape[axis]) + min(table[1, axis], 0))
+    return op.Pad(x, np.maximum(table, 0).ravel(), value, mode=mode) if table.max() > 0 else x
+
+
+@rule("Pad(x, pads, _, mode=mode)", exactness="exact")
+def pad_by_gather(x: Value, pads: Array, mode: str) -> Value:
+    """Padding by reflection, by the edge or by wrapping takes elements of x again."""
+    require(mode != "constant" and pads.min() >= 0)
+    for axis, widths in enumerate(_per_axis(x, pads, None).T):
+        if widths.any():
+            x = op.Gather(x, np.pad(np.arange(x.shape[axis]), widths, mode), axis=axis)  # type: ignore[call-overload]
+    return x
+
+
+@rule("Pad(x, pads, value, mode='constant')", exactness="exact")
+def pad_by_concat(x: Value, pads: Array, value: float = 0) -> Value:
+    """Constant padding is a Concat with constants."""
+    require(pads.min() >= 0)
+    for axis, (before, after) in enumerate(_per_axis(x, pads, None).T.tolist()):
+        filler = Value.of(np.array(value, x.dtype))
+        ends = [
+            [expand(filler, with_length(x.sizes, axis, width))] if width else [] for width in (before, after)
+        ]
+        x = concat([*ends[0], x, *ends[1]], axis)
+    return x
+
+
+@rule("Pad(x, pads, value, mode='constant')", exactness="exact")
+def pad_vector(node: Node, x: Value, pads: list[int], value: Value | None) -> Value | None:
+    """A vector is padded like a matrix of one row."""
+    return (
+        None
+        if x.rank != 1
+        else reshape(op.Pad(reshape(x, [1, *x.shape]), [0, pads[0], 0, pads[1]], value), node.output.shape)
+    )

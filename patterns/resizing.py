@@ -1,0 +1,153 @@
+"""Resize, in every mode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter import Array, Node, Value, op, rebuild, require, rule
+from rewriter.windows import resize_factors, resize_rows, sampled_positions
+
+from ._axes import around, expand, reshape, with_length
+from ._taps import weighted_sums
+
+_CUBIC_TAPS = 4
+
+
+def _scales(node: Node) -> list[float] | None:
+    """A scale for every axis, if those give the very sizes that the node does."""
+    x, factors = node.inputs[0], resize_factors(node)
+    scales = [factors.get(axis, 1.0) or node.output.sizes[axis] / x.sizes[axis] for axis in range(x.rank)]
+    is_exact = all(
+        scale.is_integer() or (factors[axis] is not None and not node["sizes"])
+        for axis, scale in enumerate(scales)
+    )
+    return scales if is_exact else None
+
+
+def _is_repetition(node: Node) -> bool:
+    """Whether each element is just repeated a whole number of times along each axis."""
+    scales = (
+        _scales(node)
+        if node["mode"] == "nearest" and node["coordinate_transformation_mode"] != "tf_crop_and_resize"
+        else None
+    )
+    if scales is None or not all(scale.is_integer() for scale in scales):
+        return False
+    return all(
+        np.array_equal(sampled_positions(node, axis), np.arange(node.output.shape[axis]) // scales[axis])
+        for axis in resize_factors(node)
+    )
+
+
+@rule("Resize(x, *_, **_)", exactness="exact", stage="simplify")
+def drop_idle_resize(node: Node, x: Value) -> Value | None:
+    """A Resize by 1 along every axis does nothing."""
+    return None if resize_factors(node) else x
+
+
+@rule("Resize(x, *_, **_)", exactness="exact")
+def resize_by_plain_scales(node: Node, x: Value) -> Value | None:
+    """Whatever its rounding is called, a Resize that repeats each element is the asymmetric one that floors."""
+    if not _is_repetition(node):
+        return None
+    return op.Resize(
+        x,
+        None,
+        _scales(node),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
+@rule("Resize(x, *_, mode='linear', antialias=antialias, coordinate_transformation_mode=method, **_)")
+def resize_linear_in_plain_form(node: Node, x: Value, antialias: int, method: str) -> Sequence[Value] | None:
+    """half_pixel is pytorch_half_pixel if no result has length 1, and `antialias` does nothing when enlarging."""
+    factors = resize_factors(node)
+    if method == "half_pixel" and all(node.output.shape[axis] != 1 for axis in factors):
+        method = "pytorch_half_pixel"
+    require(method != "tf_crop_and_resize" and node["keep_aspect_ratio_policy"] == "stretch")
+    require(not antialias or all(node.output.shape[axis] > x.shape[axis] for axis in factors))
+    operands = (_scales(node), None) if node["sizes"] is None else (None, node.output.sizes)
+    return rebuild(
+        node,
+        x,
+        None,
+        *operands,
+        axes=None,
+        antialias=0,
+        exclude_outside=0,
+        coordinate_transformation_mode=method,
+    )
+
+
+@rule("Resize(x, *_, **_)")
+def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
+    """Each axis can be resized on its own, as the height of a stack of images."""
+    factors = resize_factors(node)
+    if (x.rank == 4 and set(factors) <= {2, 3}) or node[
+        "coordinate_transformation_mode"
+    ] == "tf_crop_and_resize":
+        return None
+    require(node["keep_aspect_ratio_policy"] == "stretch")
+    for axis, factor in factors.items():
+        (before, length, after), shape = (
+            around(x.shape, axis),
+            with_length(x.shape, axis, node.output.sizes[axis]),
+        )
+        require(length != shape[axis])
+        operands = ([1, 1, factor, 1], None) if factor else (None, [1, before, shape[axis], after])
+        x = reshape(
+            rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape
+        )
+    return x
+
+
+@rule("Resize(x, *_, **_)", exactness="exact")
+def resize_by_expand(node: Node, x: Value) -> Value | None:
+    """Repeating each element is broadcasting a new axis after its own."""
+    if not _is_repetition(node):
+        return None
+    for axis in reversed(resize_factors(node)):
+        (before, length, after), shape = (
+            around(x.shape, axis),
+            with_length(x.shape, axis, node.output.shape[axis]),
+        )
+        x = reshape(
+            expand(reshape(x, [before * length, 1, after]), [before * length, shape[axis] // length, after]),
+            shape,
+        )
+    return x
+
+
+def _taps(node: Node, axis: int) -> tuple[Array, Array]:
+    """Which inputs make each output, and by what weights.
+
+    An output draws on one short stretch. So resizing a comb, whose teeth lie further apart than that
+    stretch is long, shows the weight of the one tooth inside it.
+    """
+    size, length = node.inputs[0].sizes[axis], node.output.sizes[axis]
+    period = min(size, _CUBIC_TAPS * (-(-size // length) + 1 if node["antialias"] else 1) + 4)
+    combs = np.arange(size) % period == np.arange(period)[:, None]
+    weights = resize_rows(node, axis, combs, extrapolation_value=0.0).T
+    centres = resize_rows(
+        node, axis, np.arange(size)[None], mode="linear", antialias=0, extrapolation_value=0.0
+    )[0]
+    first = np.clip(np.rint(centres).astype(int) - period // 2, 0, size - period)[:, None]
+    indices = first + (np.arange(period) - first) % period
+    strongest = np.take_along_axis(indices, np.abs(weights).argmax(axis=1)[:, None], axis=1)
+    return np.where(weights == 0, strongest, indices), weights
+
+
+@rule(
+    "Resize(x, *_, extrapolation_value=outside, coordinate_transformation_mode=method, **_)", stage="fallback"
+)
+def resize_by_weights(node: Node, x: Value, outside: float, method: str) -> Value:
+    """In every mode, Resize is a constant weighted sum of neighbours along each axis. Holds for finite x."""
+    require(method != "tf_half_pixel_for_nn" or node["mode"] == "nearest")
+    inside = np.ones([1] * x.rank, bool)
+    for axis in resize_factors(node):
+        indices, weights = _taps(node, axis)
+        x = weighted_sums(x, axis, indices, weights)
+        inside = inside & weights.any(axis=1).reshape(-1, *[1] * (x.rank - 1 - axis))
+    return x if inside.all() or outside == 0 else x + np.where(inside, 0, outside)

@@ -1,0 +1,63 @@
+"""Asks a target about a whole model, without rewriting it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .errors import Declined
+from .files import ModelFile
+from .folding import fold, is_foldable
+from .graph import Graph, Node, Value
+from .inference import sweep
+from .model import Model, Pins
+from .reading import default_opset, read_subgraph
+from .reports import Blocker
+from .target import Effect, Limit, Scope, Target
+
+
+def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
+    target = target.for_model(file.proto)
+    if target.max_opset and (opset := default_opset(file.proto) or 0) > target.max_opset:
+        reason = f"Its opset is {opset}, and the target reads up to {target.max_opset}."
+        yield _blocker(Limit("opset", reason, Effect.REFUSED, target.evidence), "model")
+    for limit in target.limits:
+        if limit.scope is Scope.MODEL and limit.is_exceeded(file):
+            yield _blocker(limit, "model")
+    model = Model(file.proto, Pins(weights=target.ignores_overrides))
+    for scope, values in ((Scope.INPUT, model.inputs), (Scope.OUTPUT, model.graph.outputs)):
+        for value in values:
+            if found := target.exceeded(scope, value):
+                yield _blocker(found, scope.name.lower(), value)
+    yield from refused_nodes(model.graph, target, with_pairs=True)
+
+
+def refused_nodes(graph: Graph, target: Target, with_pairs: bool) -> Iterator[Blocker]:
+    for node in sweep(graph):
+        if limit := target.refusal(node):
+            yield _node_blocker(limit, node)
+            _see_through(node, graph)
+            continue
+        for value in dict.fromkeys(node.inputs) if with_pairs else ():
+            if limit := target.exceeded(Scope.EDGE, value, node):
+                yield _node_blocker(limit, node)
+        for attribute in node.subgraphs:
+            yield from refused_nodes(read_subgraph(node, attribute), target, with_pairs)
+
+
+def _see_through(node: Node, graph: Graph) -> None:
+    """Folds a refused node, so that its readers are not all blamed for having unknown shapes."""
+    if is_foldable(node) and not any(value.is_output for value in node.outputs):
+        with suppress(Declined):
+            graph.replace(node, fold(node))
+
+
+def _node_blocker(limit: Limit, node: Node) -> Blocker:
+    return _blocker(limit, node.written_op, node.output, node.name)
+
+
+def _blocker(limit: Limit, op: str, value: Value | None = None, name: str = "") -> Blocker:
+    output = value.name if value else ""
+    return Blocker(
+        name or output, op, output, limit.name, limit.reason, str(limit.effect), str(limit.evidence)
+    )

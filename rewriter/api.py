@@ -1,0 +1,187 @@
+"""The functions behind the commands."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .analysis import find_blockers
+from .driver import Outcome, Request, fit
+from .errors import InvalidModelError, UnsupportedModelError, UsageError, VerificationError
+from .feeds import FeedSource
+from .files import ModelFile, ModelSource, load
+from .library import builtin_rules, rules_in_file
+from .pins import read_pins
+from .profiles import TargetSource, builtin_targets, find_target
+from .reading import default_opset
+from .reports import CheckReport, ModelSummary, RewriteReport, Verification, explain
+from .rewriting import Exactness, Rule
+from .runtime import RuntimeRefusal
+from .schemas import NEWEST_OPSET
+from .summary import summarize
+from .target import Evidence, Target
+from .verification import Reference, verify_on_runtime, with_sizes_of
+
+_log = logging.getLogger("rewriter")
+
+
+def rewrite(
+    model: ModelSource,
+    target: TargetSource | None = None,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+    opset: int | None = None,
+    rules: Iterable[Rule | str | os.PathLike[str]] = (),
+    allow_approximate: bool = False,
+    verify: bool = True,
+    inputs: FeedSource | None = None,
+    on_report: Callable[[RewriteReport], object] | None = None,
+) -> onnx.ModelProto:
+    """A new model that computes the same and that the target computes correctly.
+
+    Raises `UnsupportedModelError` with every blocker if there is none. `rules` are rules, or Python files
+    that define some. The result is compared with the original on ONNX Runtime, on `inputs` if given.
+    Notices go to the logger "rewriter", unless `on_report` takes them with the rest of the report.
+    """
+    backend = None if target is None else find_target(target)
+    weakest = Exactness.APPROXIMATE if allow_approximate else Exactness.ROUNDING
+    own_rules = _read_rules(rules)
+    file = load(model)
+    pins = read_pins(file.proto, input_shapes, input_values)
+    with _naming(file):
+        outcome = fit(file, Request(_at_opset(backend, opset), pins, opset, own_rules, weakest))
+    if outcome.blockers:
+        goal = backend.name if backend else f"opset {opset}"
+        raise UnsupportedModelError(
+            f"{file.label} does not fit {goal}:\n{explain(outcome.blockers)}", outcome.blockers
+        )
+    result, notices = outcome.proto, outcome.job.notices
+    notices += [
+        f"The rule {rule.name} is approximate, and was not used without --allow-approximate."
+        for rule in own_rules
+        if rule.exactness > weakest
+    ]
+    verification = _verified(file, outcome, inputs) if result and verify else None
+    if result is None:
+        result = onnx.ModelProto()
+        result.CopyFrom(file.proto)
+    notices += backend.advice(result) if backend else ()
+    report = RewriteReport(
+        target=backend.name if backend else None,
+        changed=outcome.proto is not None,
+        nodes=(len(file.proto.graph.node), len(result.graph.node)),
+        opset=(default_opset(file.proto), default_opset(result)),
+        applied=dict(outcome.job.applied.most_common()),
+        exactness=str(outcome.job.exactness),
+        notices=tuple(notices),
+        verification=verification,
+    )
+    if on_report:
+        on_report(report)
+    for notice in () if on_report else notices:
+        _log.warning(notice)
+    return result
+
+
+def _read_rules(sources: Iterable[Rule | str | os.PathLike[str]]) -> list[Rule]:
+    rules = []
+    for source in [sources] if isinstance(sources, Rule | str | os.PathLike) else sources:
+        if not isinstance(source, Rule | str | os.PathLike):
+            raise UsageError(f"{source!r} is neither a rule nor a file of rules; is its @rule(...) missing?")
+        rules += [source] if isinstance(source, Rule) else rules_in_file(Path(source))
+    return rules
+
+
+def _at_opset(target: Target | None, opset: int | None) -> Target | None:
+    if opset is None:
+        return target
+    newest = (target and target.max_opset) or NEWEST_OPSET
+    if not 7 <= opset <= newest:
+        raise UsageError(f"the opset must be from 7 to {newest}, not {opset}")
+    return replace(target or Target(f"opset {opset}", "", Evidence.DOCUMENTED), max_opset=opset)
+
+
+@contextmanager
+def _naming(file: ModelFile) -> Iterator[None]:
+    try:
+        yield
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{file.label}: {error}") from None
+
+
+def _verified(file: ModelFile, outcome: Outcome, inputs: FeedSource | None) -> Verification | None:
+    assert outcome.proto
+    try:
+        reference = Reference(file.proto, outcome.pins, inputs)
+    except RuntimeRefusal as error:
+        outcome.job.notices.append(f"Not verified, as the original does not run on ONNX Runtime: {error}")
+        return None
+    verification = verify_on_runtime(reference, outcome.proto)
+    if not verification:
+        problems = [f"the output {o.name!r} {o.problem}" for o in verification.outputs if not o.agrees]
+        detail = " ".join([f"{'; '.join(problems)}.", *verification.notices])
+        raise VerificationError(f"{file.label} was rewritten, but {detail}")
+    outcome.job.notices += verification.notices
+    return verification
+
+
+def check(model: ModelSource, target: TargetSource) -> CheckReport:
+    """Whether the target computes the model correctly as it is and, if not, what `rewrite` can mend."""
+    backend, file = find_target(target), load(model)
+    with _naming(file):
+        blockers = list(find_blockers(file, backend))
+        if not blockers:
+            return CheckReport(backend.name, True, True, (), tuple(backend.advice(file.proto)))
+        outcome = fit(file, Request(backend))
+    lasting = {blocker.output: blocker for blocker in outcome.blockers}
+    advised = [
+        replace(b, advice=lasting.pop(b.output).advice) if b.output in lasting else replace(b, mendable=True)
+        for b in blockers
+    ]
+    return CheckReport(backend.name, False, not outcome.blockers, (*advised, *lasting.values()), ())
+
+
+def verify(
+    model: ModelSource,
+    other: ModelSource | None = None,
+    *,
+    inputs: FeedSource | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+) -> Verification:
+    """Compares `other`, or the model itself, with the model on ONNX Runtime.
+
+    `inputs` is a mapping from names to arrays, or an .npz file. Without it, inputs are generated.
+    """
+    file = load(model)
+    candidate = file.proto if other is None else load(other).proto
+    pins = with_sizes_of(candidate, file.proto, read_pins(file.proto, input_shapes, input_values))
+    try:
+        with _naming(file):
+            reference = Reference(file.proto, pins, inputs)
+    except RuntimeRefusal as error:
+        raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
+    return verify_on_runtime(reference, candidate)
+
+
+def inspect(model: ModelSource) -> ModelSummary:
+    """The model's inputs, outputs, opsets, operators and size."""
+    return summarize(load(model).proto)
+
+
+def targets() -> list[Target]:
+    """The built-in targets, each with its limits and their evidence."""
+    return list(builtin_targets())
+
+
+def rules() -> list[Rule]:
+    """The built-in rules, each with its pattern, identity and exactness."""
+    return list(builtin_rules())

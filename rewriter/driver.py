@@ -1,0 +1,159 @@
+"""The pipeline: normalize, legalize, tidy, check."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from .analysis import find_blockers, refused_nodes
+from .cost import cost
+from .files import ModelFile
+from .graph import Graph, Node
+from .inference import sweep
+from .job import Job
+from .legalizer import Legalizer
+from .library import RuleSet, builtin_rules
+from .model import Model, Pins
+from .opsets import move
+from .pins import describe_free_inputs, pin_batch
+from .reading import default_opset
+from .reports import Blocker
+from .rewriting import Exactness, Rule
+from .target import Target
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target | None = None
+    pins: Pins = field(default_factory=Pins)
+    opset: int | None = None
+    rules: Sequence[Rule] = ()
+    weakest: Exactness = Exactness.ROUNDING
+
+
+@dataclass
+class Outcome:
+    job: Job
+    pins: Pins
+    proto: onnx.ModelProto | None  # None if nothing had to change, or if there are blockers.
+    blockers: list[Blocker] = field(default_factory=list)
+
+
+def fit(file: ModelFile, request: Request) -> Outcome:
+    """Tries the model as it is, and gives up one freedom after another until it fits."""
+    for pins, notice in _concessions(file.proto, request):
+        outcome = _attempt(file, replace(request, pins=pins))
+        if not outcome.blockers:
+            outcome.job.notices += filter(None, [notice, _frozen_notice(outcome.job.model.frozen)])
+            return outcome
+    if free := describe_free_inputs(outcome.job.model):
+        hint = f"Some dimensions are free, which rules out most rewrites: fix them with {free}."
+        outcome.blockers = [replace(blocker, advice=hint) for blocker in outcome.blockers]
+    return outcome
+
+
+def _concessions(proto: onnx.ModelProto, request: Request) -> Iterator[tuple[Pins, str]]:
+    pins = replace(request.pins, weights=bool(request.target and request.target.ignores_overrides))
+    yield pins, ""
+    if not pins.weights and {t.name for t in proto.graph.initializer} & {v.name for v in proto.graph.input}:
+        yield (pins := replace(pins, weights=True)), ""
+    if batched := pin_batch(proto, pins):
+        names = ", ".join(map(repr, batched))
+        notice = f"The free first axis of {names} became 1. For another batch size, pass --input-shape."
+        yield replace(pins, shapes={**pins.shapes, **batched}), notice
+
+
+def _frozen_notice(names: list[str]) -> str:
+    listed = ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return f"Weights that were also listed as inputs became constants: {listed}." if names else ""
+
+
+def _attempt(file: ModelFile, request: Request) -> Outcome:
+    model = Model(file.proto, request.pins)
+    job, own_rules = Job(model, None), RuleSet(r for r in request.rules if r.exactness <= request.weakest)
+    _apply_in_all_scopes(job, model.graph, own_rules)
+    is_asked = job.applied or request.pins.shapes or request.pins.values
+    is_asked = is_asked or request.opset not in (None, default_opset(file.proto))
+    if not is_asked and not (request.target and any(find_blockers(file, request.target))):
+        model.frozen.clear()
+        return Outcome(job, request.pins, None)
+    if request.target is None:
+        return Outcome(job, request.pins, model.to_proto())
+    job.target = request.target.for_model(model.interface())
+    _Pipeline(job, job.target, request, own_rules).run(model.graph)
+    blockers = list(refused_nodes(model.graph, job.target, with_pairs=False)) if job.advice else []
+    proto = None if blockers or job.blockers else model.to_proto()
+    # The promise rests on this alone: the target is asked again, about the very model that is handed out.
+    blockers = list(find_blockers(ModelFile(proto), request.target)) if proto else blockers
+    blockers = job.blockers + [_advised(blocker, job) for blocker in blockers]
+    return Outcome(job, request.pins, None if blockers else proto, blockers)
+
+
+def _advised(blocker: Blocker, job: Job) -> Blocker:
+    why = job.advice.get(blocker.output)
+    cause = f"No rule mends it here: {why}." if why else "No rule mends it."
+    return replace(blocker, advice=f"{cause} Export the model without it, or add a rule with --rules.")
+
+
+def _apply_in_all_scopes(job: Job, graph: Graph, rules: RuleSet) -> None:
+    if rules:
+        job.apply_everywhere(graph, rules)
+        job.model.edit_subgraphs(graph, lambda inner: _apply_in_all_scopes(job, inner, rules))
+
+
+class _Pipeline:
+    def __init__(self, job: Job, target: Target, request: Request, own_rules: RuleSet) -> None:
+        allowed = [rule for rule in builtin_rules() if rule.exactness <= request.weakest]
+        self._job, self._target, self._own_rules = job, target, own_rules
+        self._simplifications = RuleSet(rule for rule in allowed if rule.stage == "simplify")
+        self._preparations = RuleSet(rule for rule in allowed if rule.stage == "prepare")
+        self._legalizer = Legalizer(job, target, RuleSet(rule for rule in allowed if rule.stage != "prepare"))
+        self._opset = request.opset
+
+    def run(self, graph: Graph) -> None:
+        job = self._job
+        self._run_passes(graph, "inline_functions", "fold_constants")
+        job.apply_everywhere(graph, self._own_rules)  # They may match now that more is constant.
+        job.apply_everywhere(graph, self._simplifications)
+        graph.opset = self._opset = self._opset or self._choose_opset(graph)
+        for node in sweep(graph):
+            move(node, graph.opset)
+        self._run_passes(graph, "bound_integers")
+        job.apply_everywhere(graph, self._preparations, where=self._is_near_refusal)
+        self._legalizer.run(graph)
+        if not job.advice:
+            job.apply_everywhere(graph, self._simplifications, keep_legal=True)
+            self._run_passes(graph, "share_subexpressions")
+            self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
+            self._run_passes(graph, "separate_neighbours")
+        job.model.edit_subgraphs(graph, self.run, lambda node: not self._target.refusal(node))
+        if graph is job.model.graph:
+            job.model.functions.clear()
+
+    def _is_near_refusal(self, node: Node) -> bool:
+        return any(near and self._target.refusal(near) for near in (node, *(v.producer for v in node.inputs)))
+
+    def _run_passes(self, graph: Graph, *names: str) -> None:
+        for name in names:
+            if count := importlib.import_module(f"rewriter.passes.{name}").run(graph, self._job):
+                self._job.applied[name] += count
+
+    def _choose_opset(self, graph: Graph) -> int:
+        """The opset at which the least work has to be lowered."""
+        if not self._target.preferred_opsets:
+            return min(graph.opset, self._target.max_opset or graph.opset)
+
+        def is_refused(node: Node, opset: int) -> bool:
+            moved = copy.copy(node)
+            moved.opset, moved.is_verbatim = opset, False
+            return self._target.refusal(moved) is not None
+
+        nodes = list(sweep(graph))
+        return min(
+            self._target.preferred_opsets,
+            key=lambda opset: sum(cost(node) for node in nodes if is_refused(node, opset)),
+        )

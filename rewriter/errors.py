@@ -1,0 +1,47 @@
+"""Everything that rewriter raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .reports import Blocker
+
+
+class RewriterError(Exception):
+    """The base of every error that is not a bug in rewriter."""
+
+
+class InvalidModelError(RewriterError):
+    """The model cannot be read, or is not valid ONNX."""
+
+
+class UsageError(RewriterError):
+    """An argument names something that does not exist, or contradicts the model."""
+
+
+class RuleError(RewriterError):
+    """A rule is malformed, raised, changed a type or shape, or never stops."""
+
+
+class UnsupportedModelError(RewriterError):
+    """The model cannot be made to fit. `blockers` holds every node that stands in the way."""
+
+    def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
+        super().__init__(message)
+        self.blockers = tuple(blockers)
+
+
+class VerificationError(UnsupportedModelError):
+    """The rewritten model does not compute what the original does, so it was not handed out."""
+
+
+class Declined(Exception):
+    """A rule does not hold here. The engine catches this and keeps the reason for the report."""
+
+
+def require(condition: object, reason: str = "") -> None:
+    """Declines the running rule unless `condition` holds. The reason, if any, is shown to the user."""
+    if not condition:
+        raise Declined(reason)

@@ -1,0 +1,106 @@
+"""Computes ahead of time what does not depend on the inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from .dims import is_static
+from .errors import Declined, require
+from .graph import Array, Node, Value
+from .opsets import spell
+from .runtime import RuntimeRefusal, Session
+from .schemas import NEWEST_OPSET, signature
+
+MAX_CONSTANT_BYTES = 256 << 20  # No folded or generated constant grows past this.
+MAX_OPTIONAL_BYTES = 1 << 20  # Nor past this, if the target can compute it itself.
+
+RANDOM = frozenset(
+    ("Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+)  # fmt: skip
+# These have no inferable output size, but give no more than a few bytes for each that they read.
+_BOUNDED_BY_THEIR_INPUT = ("Compress", "NonZero", "Unique")
+
+
+def require_constant_size(size: float, limit: int = MAX_CONSTANT_BYTES) -> None:
+    """Declines if a constant of so many bytes is too large to make."""
+    require(size <= limit, f"a constant of {size / 2**20:,.0f} MiB is past the limit of {limit >> 20} MiB")
+
+
+def is_foldable(node: Node) -> bool:
+    if node.op == "Constant" or _is_known(node.output) or _is_empty(node):
+        return True
+    if node.op in RANDOM or node.subgraphs or not node.inputs or signature(node.op) is None:
+        return False
+    return all(value.is_constant or value.is_absent for value in node.inputs)
+
+
+def _is_known(value: Value) -> bool:
+    return value.entries is not None and is_static(value.entries.flat)
+
+
+def _is_empty(node: Node) -> bool:
+    return all(
+        value.is_static and value.size == 0 and value.known_dtype is not None for value in node.outputs
+    )
+
+
+def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
+    """The outputs of a foldable node as constants. Declines if they are too large or cannot be computed."""
+    if node.op in ("Constant", "Identity") and (source := (node.inputs or node.outputs)[0]).is_constant:
+        constant = Value()
+        constant.adopt(source)
+        if isinstance(source.stored, onnx.SparseTensorProto):
+            require_constant_size(source.size * source.dtype.itemsize)
+            constant = Value.of(source.data)
+        return [source if node.inputs else constant]
+    if _is_empty(node):
+        return [Value.of(np.zeros(value.sizes, value.dtype)) for value in node.outputs]
+    if node.output.entries is not None and _is_known(node.output):
+        info = np.iinfo(node.output.dtype if node.output.dtype.kind == "i" else np.int64)
+        if all(info.min <= entry <= info.max for entry in node.output.entries.flat):
+            return [Value.of(node.output.entries.astype(node.output.dtype))]
+    outputs = [value for value in node.outputs if not value.is_absent]
+    if node.op not in _BOUNDED_BY_THEIR_INPUT:
+        growth = _bytes(outputs) > _bytes([value for value in node.inputs if not value.is_absent])
+        require_constant_size(_bytes(outputs) if growth else 0, limit)
+    results = iter(_evaluate(node))
+    return [None if value.is_absent else Value.of(next(results)) for value in node.outputs]
+
+
+def _bytes(values: Sequence[Value]) -> int:
+    return sum(value.size * value.dtype.itemsize for value in values)
+
+
+def _evaluate(node: Node) -> list[Array]:
+    # ONNX Runtime lags behind the newest opsets, and lacks kernels for some old ones.
+    for opset in dict.fromkeys((node.opset, 21, *range(23, NEWEST_OPSET))):
+        try:
+            results = Session(_model_of(node, opset), threads=1).run({})
+        except (Declined, RuntimeRefusal):
+            continue
+        wanted = [value.dtype for value in node.outputs if not value.is_absent]
+        if [getattr(result, "dtype", None) for result in results] == wanted:
+            return results
+    raise Declined(f"ONNX Runtime cannot compute this {node.op}")
+
+
+def _model_of(node: Node, opset: int) -> onnx.ModelProto:
+    spelling = spell(node, opset)
+    inputs = ["" if value.is_absent else f"in{index}" for index, value in enumerate(spelling.inputs)]
+    outputs = ["" if value.is_absent else f"out{index}" for index, value in enumerate(node.outputs)]
+    graph = helper.make_graph(
+        [spelling.to_proto(inputs, outputs)],
+        "constant",
+        [],
+        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
+        [
+            numpy_helper.from_array(v.data, name)
+            for name, v in zip(inputs, spelling.inputs, strict=True)
+            if name
+        ],
+    )
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])

@@ -1,0 +1,389 @@
+"""The graph that the engine edits. This is the only module that knows onnx-graphsurgeon.
+
+Its classes give the edges in both directions. They are subclassed to compare by identity, and a node
+is never unhooked from its inputs, which takes linear time there: it just stops being live.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+from .dims import Shape, is_static
+from .errors import Declined
+from .schemas import numpy_type, signature
+
+Array: TypeAlias = NDArray[Any]
+Operand: TypeAlias = "Value | Array | np.generic | float"
+
+_serials = itertools.count()
+
+
+class Value(gs.Variable):
+    """A tensor, or a sequence or map that the engine only passes along.
+
+    Inside a rule, arithmetic on values builds nodes. Asking for a type, shape or content that is not
+    known declines the rule.
+    """
+
+    __setattr__ = object.__setattr__
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+    __array_ufunc__ = None  # So that `array * value` comes to `__rmul__`.
+
+    name: str
+    inputs: list[Node]
+    outputs: list[Node]
+    known_dtype: np.dtype[Any] | None = None
+    known_shape: Shape | None = None
+    other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
+    stored: onnx.TensorProto | onnx.SparseTensorProto | None = None  # The constant, as the file holds it.
+    entries: Array | None = None  # The content of a small integer tensor; some of it may be Dims.
+    is_constant = False
+    is_output = False
+    uses = 0  # How many operands of live nodes this is.
+    _data: Array | None = None
+
+    def __init__(self, name: str = "") -> None:
+        self.name, self.inputs, self.outputs = name, [], []
+
+    @staticmethod
+    def of(data: Array) -> Value:
+        value = Value()
+        value.is_constant, value._data = True, data
+        value.known_dtype, value.known_shape = data.dtype, data.shape
+        return value
+
+    def store(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> None:
+        """Makes this a constant whose bytes are not decoded until somebody asks."""
+        values = tensor.values if isinstance(tensor, onnx.SparseTensorProto) else tensor
+        self.is_constant, self.stored = True, tensor
+        self.known_dtype, self.known_shape = numpy_type(values.data_type), tuple(tensor.dims)
+
+    def adopt(self, other: Value) -> None:
+        """Takes over all that is known about an equal value."""
+        self.known_dtype, self.known_shape = other.known_dtype, other.known_shape
+        self.other_type, self.entries = other.other_type, other.entries
+        if other.is_constant:
+            self.is_constant, self.stored, self._data = True, other.stored, other._data
+
+    @property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        if self.known_dtype is None:
+            raise Declined("the type of a tensor is not known")
+        return self.known_dtype
+
+    @property
+    def shape(self) -> Shape:  # type: ignore[override]
+        if self.known_shape is None:
+            raise Declined("the rank of a tensor is not known")
+        return self.known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return self.known_shape is not None and is_static(self.known_shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, if no dimension is free."""
+        return tuple(map(int, self.shape))
+
+    @property
+    def size(self) -> int:
+        """The number of elements, if no dimension is free."""
+        count = 1
+        for length in self.shape:
+            count *= int(length)
+        return count
+
+    @property
+    def data(self) -> Array:
+        """The content of a constant."""
+        if self._data is None:
+            if self.stored is None:
+                raise Declined("an operand is not constant")
+            self._data = _decode(self.stored)
+        return self._data
+
+    @property
+    def is_absent(self) -> bool:
+        return isinstance(self, Absent)
+
+    @property
+    def is_used(self) -> bool:
+        return self.uses > 0 or self.is_output
+
+    @property
+    def producer(self) -> Node | None:
+        return self.inputs[0] if self.inputs else None
+
+    @property
+    def readers(self) -> list[Node]:
+        return [node for node in dict.fromkeys(self.outputs) if node.graph and self in node.inputs]
+
+    def _apply(self, op: str, *operands: Operand) -> Value:
+        from .builder import emit
+
+        return emit(op, operands, {})[0]
+
+    def __add__(self, other: Operand) -> Value:
+        return self._apply("Add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return self._apply("Add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._apply("Sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._apply("Sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._apply("Mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return self._apply("Mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._apply("Div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._apply("Div", other, self)
+
+    def __matmul__(self, other: Operand) -> Value:
+        return self._apply("MatMul", self, other)
+
+    def __rmatmul__(self, other: Operand) -> Value:
+        return self._apply("MatMul", other, self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return self._apply("Pow", self, other)
+
+    def __neg__(self) -> Value:
+        return self._apply("Neg", self)
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self.known_dtype}, {self.known_shape})"
+
+    __str__ = __repr__
+
+
+class Absent(Value):
+    """Holds the place of an optional input or output that was left out."""
+
+
+def _decode(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+    if isinstance(tensor, onnx.TensorProto):
+        return numpy_helper.to_array(tensor)
+    values, indices = numpy_helper.to_array(tensor.values), numpy_helper.to_array(tensor.indices)
+    dense = np.zeros(tensor.dims, values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+    return dense
+
+
+class Node(gs.Node):
+    """An operator with the operands and the meaning of the newest opset, whatever `opset` it is written in.
+
+    `op` is qualified outside the default domain. `node[name]` is the input or attribute of that name.
+    A subgraph stays a proto, and the outer values that it reads follow the node's own inputs.
+    """
+
+    __setattr__ = object.__setattr__
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    op: str
+    name: str
+    attrs: dict[str, Any]
+    inputs: list[Value]  # type: ignore[assignment]
+    outputs: list[Value]  # type: ignore[assignment]
+    source: onnx.NodeProto | None = None
+    is_verbatim = False  # Whether `source` is still how the node is written.
+    captures: tuple[str, ...] = ()  # The names by which its subgraphs read outer values.
+    graph: Graph | None = None  # Set while the node is live.
+    is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
+    lineage: tuple[str, ...] = ()  # The rules that led to it.
+    before: Node
+    after: Node
+
+    def __init__(
+        self, op: str, inputs: Sequence[Value], outputs: Sequence[Value], attrs: dict[str, Any], opset: int
+    ) -> None:
+        super().__init__(op, attrs=attrs, inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
+        self.opset = opset
+        self.body_opset = opset  # The opset of its subgraphs, which are moved on their own.
+        self.serial = next(_serials)
+
+    @property
+    def operands(self) -> list[Value]:
+        """The node's own inputs, without what its subgraphs capture."""
+        return self.inputs[: len(self.inputs) - len(self.captures)]
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def written_op(self) -> str:
+        """The operator as the file spells it, which differs from `op` for those that ONNX renamed."""
+        return self.source.op_type if self.source and self.is_verbatim and "." not in self.op else self.op
+
+    @property
+    def subgraphs(self) -> dict[str, onnx.GraphProto]:
+        return {name: value for name, value in self.attrs.items() if isinstance(value, onnx.GraphProto)}
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.attrs:
+            return self.attrs[name]
+        newest = signature(self.op)
+        if newest is None or name not in newest.inputs:
+            return None
+        index = newest.inputs.index(name)
+        return self.inputs[index] if index < len(self.inputs) and not self.inputs[index].is_absent else None
+
+    def writes(self, attribute: str) -> bool:
+        """Whether the file spells the attribute out, rather than leaving it to its default."""
+        if self.source and self.is_verbatim:
+            return any(written.name == attribute for written in self.source.attribute)
+        return attribute in self.attrs
+
+    def needs(self, index: int) -> bool:
+        """Whether a replacement has to give this output."""
+        if index >= len(self.outputs) or self.outputs[index].is_absent:
+            return False
+        return self.graph is None or self.outputs[index].is_used
+
+    def __repr__(self) -> str:
+        return f"Node({self.op}, {self.name!r})"
+
+    __str__ = __repr__
+
+
+def next_serial() -> int:
+    """Nodes made from now on have a `serial` above this."""
+    return next(_serials)
+
+
+def nodes_behind(values: Iterable[Value | None], since: int = -1) -> list[Node]:
+    """The nodes, built aside after `since`, that the values depend on, in an order that can run."""
+    found: dict[Node, None] = {}
+    pending = [value for value in values if value]
+    while pending:
+        node = pending.pop().producer
+        if node and not node.graph and node.serial > since and node not in found:
+            found[node] = None
+            pending += node.inputs
+    return sorted(found, key=lambda node: node.serial)
+
+
+class Graph:
+    """Nodes in an order that can run. Every edit keeps that order and drops what it leaves unread."""
+
+    def __init__(self, source: onnx.GraphProto, opset: int) -> None:
+        self.source = source
+        self.opset = opset
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.initializers: dict[Value, None] = {}  # Those of the source that are to be kept.
+        self.captures: dict[str, Value] = {}  # In a subgraph: stand-ins for the outer values.
+        self._ends = Node("", (), (), {}, opset)
+        self._ends.before = self._ends.after = self._ends
+
+    def __iter__(self) -> Iterator[Node]:
+        """Yields each live node, also those put in the place of the one yielded last."""
+        node = self._ends.after
+        while node is not self._ends:
+            if node.graph:
+                yield node
+            node = node.after
+
+    def insert(self, node: Node, before: Node | None = None) -> None:
+        """Makes a node live, at the end unless told otherwise."""
+        node.after = before or self._ends
+        node.before = node.after.before
+        node.before.after = node.after.before = node
+        node.graph = self
+        for value in node.inputs:
+            value.uses += 1
+
+    def replace(self, root: Node, results: Sequence[Value | None]) -> list[Node]:
+        """Puts what was built aside for `results` in the place of `root`. Returns the new nodes."""
+        added = nodes_behind(results)
+        follower = root.after
+        for node in added:
+            self.insert(node, follower)
+        for old, new in zip(root.outputs, results, strict=False):
+            if new is None or not old.is_used:
+                continue
+            if old.is_output and not can_be_renamed(new):
+                added.append(Node("Identity", [new], [new := Value()], {}, self.opset))
+                new.known_dtype, new.known_shape = added[-1].inputs[0].known_dtype, old.known_shape
+                added[-1].is_stale = True
+                self.insert(added[-1], follower)
+            self._redirect(old, new)
+        last = next((v.producer for v in results if v and v.producer in added), None)
+        if last and root.source and not last.source:
+            last.name, last.source = root.name, root.source
+        for node in (root, *reversed(added)):
+            self.remove_if_unread(node)
+        return added
+
+    def _redirect(self, old: Value, new: Value) -> None:
+        is_news = new.is_constant or (new.known_dtype, new.known_shape) != (old.known_dtype, old.known_shape)
+        for reader in old.readers:
+            self.redirect_reader(reader, old, new)
+            reader.is_stale |= is_news or new.entries is not None
+        if old.is_output:
+            self.hand_over_output(old, new)
+        elif not new.name:
+            new.name = old.name
+
+    def hand_over_output(self, old: Value, new: Value) -> None:
+        self.outputs[:] = [new if value is old else value for value in self.outputs]
+        old.is_output, new.is_output = False, True
+        old.name, new.name = "", old.name
+
+    def redirect_reader(self, reader: Node, old: Value, new: Value) -> None:
+        """Makes one node read `new` wherever it read `old`."""
+        while old.uses and old in reader.inputs:
+            self.rewire(reader, reader.inputs.index(old), new)
+
+    def rewire(self, reader: Node, index: int, new: Value) -> None:
+        old = reader.inputs[index]
+        list.__setitem__(reader.inputs, index, new)
+        new.outputs.append(reader)
+        old.uses, new.uses = old.uses - 1, new.uses + 1
+        if old.is_constant and not old.is_used:
+            self.initializers.pop(old, None)
+
+    def remove_if_unread(self, node: Node) -> None:
+        pending = [node]
+        while pending:
+            node = pending.pop()
+            if not node.graph or any(value.is_used for value in node.outputs):
+                continue
+            node.before.after, node.after.before, node.graph = node.after, node.before, None
+            for value in node.inputs:
+                value.uses -= 1
+                if value.is_used:
+                    continue
+                if value.producer:
+                    pending.append(value.producer)
+                elif value.is_constant:
+                    self.initializers.pop(value, None)
+
+
+def can_be_renamed(value: Value) -> bool:
+    """Whether a value can take the name of a graph output, which otherwise needs an Identity."""
+    return value.producer is not None and not value.is_output

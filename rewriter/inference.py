@@ -1,0 +1,157 @@
+"""Keeps types and shapes current, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from .dims import Dim, Size
+from .errors import InvalidModelError
+from .graph import Graph, Node, Value
+from .opsets import complete, spell_newest
+from .schemas import NEWEST_OPSET, numpy_type, onnx_type, signature
+from .shapes import MAX_ENTRIES, symbolic_content, symbolic_shape
+
+_READ_FLOAT_OPERANDS = ("OneHot", "Range", "Resize")
+_KEEP_THEIR_TYPE = ("GroupNormalization", "MeanVarianceNormalization")  # ONNX infers nothing for these.
+_MAX_REMEMBERED = 50_000
+
+# Models repeat their blocks, so most questions have been asked before.
+_answers: dict[Hashable, list[onnx.TypeProto | None]] = {}
+
+
+class TypeConflict(InvalidModelError):
+    """A node does not take the operands that it was given."""
+
+
+def sweep(graph: Graph) -> Iterator[Node]:
+    """The nodes in order, each brought up to date with what has been replaced before it."""
+    for node in graph:
+        if node.is_stale:
+            before = [(value.known_dtype, value.known_shape) for value in node.outputs]
+            infer(node)
+            for value, was in zip(node.outputs, before, strict=True):
+                if was != (value.known_dtype, value.known_shape) or value.entries is not None:
+                    for reader in value.readers:
+                        reader.is_stale = True
+        yield node
+
+
+def infer(node: Node) -> None:
+    """Adds to the node's outputs whatever follows from its inputs."""
+    node.is_stale = False
+    if signature(node.op) is None or node.op == "Constant":
+        return
+    complete(node)
+    if not all(v.known_dtype is not None or v.other_type or v.is_absent for v in node.inputs):
+        return
+    symbols = {str(d): d for value in node.inputs for d in value.known_shape or () if isinstance(d, Dim)}
+    for value, type_proto in zip(node.outputs, _ask_onnx(node), strict=True):
+        if type_proto is not None:
+            learn_type(value, type_proto, symbols)
+    if node.op in _KEEP_THEIR_TYPE:
+        node.output.known_dtype = node.inputs[0].known_dtype
+    if not node.output.is_static and (shape := symbolic_shape(node)) is not None:
+        _learn_shape(node.output, shape)
+    node.output.entries = symbolic_content(node)
+
+
+def learn_type(value: Value, proto: onnx.TypeProto, symbols: Mapping[str, Size]) -> None:
+    """Reads a type. Only the dimension names in `symbols` are taken to mean anything."""
+    if not proto.HasField("tensor_type"):
+        value.other_type = proto if proto.WhichOneof("value") else None
+        return
+    if proto.tensor_type.elem_type:
+        value.known_dtype = numpy_type(proto.tensor_type.elem_type)
+    if proto.tensor_type.HasField("shape"):
+        shape = [
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbols.get(dim.dim_param)
+            for dim in proto.tensor_type.shape.dim
+        ]
+        _learn_shape(value, [Dim.unknown() if size is None else size for size in shape])
+
+
+def _learn_shape(value: Value, shape: Sequence[Size]) -> None:
+    known = value.known_shape
+    if known is not None and len(known) == len(shape):
+        shape = [
+            old if _vagueness(old) < _vagueness(new) else new for old, new in zip(known, shape, strict=True)
+        ]
+    value.known_shape = tuple(shape)
+
+
+def _vagueness(size: Size) -> int:
+    return 0 if isinstance(size, int) else 1 + ("?" in str(size))
+
+
+def type_of(value: Value) -> onnx.TypeProto:
+    if value.other_type:
+        return value.other_type
+    shape = value.known_shape and [size if isinstance(size, int) else str(size) for size in value.known_shape]
+    return helper.make_tensor_type_proto(0 if value.known_dtype is None else onnx_type(value.dtype), shape)
+
+
+def fingerprint(node: Node) -> Hashable:
+    """Equal for nodes that differ only in their names and in the content of their weights."""
+    inputs = tuple(
+        (v.known_dtype, v.known_shape, v.is_constant, _is_parameter(node, v) and v.data.tobytes())
+        for v in node.inputs
+    )
+    return node.op, frozen_attributes(node), inputs, tuple(value.is_absent for value in node.outputs)
+
+
+def frozen_attributes(node: Node) -> Hashable:
+    return tuple(sorted((name, _frozen(value)) for name, value in node.attrs.items()))
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    return value if isinstance(value, int | float | str) else value.SerializeToString()
+
+
+def _is_parameter(node: Node, value: Value) -> bool:
+    """Whether the content of an operand may decide the shape of the result."""
+    if not value.is_constant or value.rank > 1 or value.size > MAX_ENTRIES:
+        return False
+    return value.dtype.kind == "i" or node.op in _READ_FLOAT_OPERANDS
+
+
+def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
+    if node.subgraphs or any(value.other_type for value in node.inputs):
+        return _run_inference(node)
+    key = fingerprint(node)
+    if key not in _answers:
+        if len(_answers) > _MAX_REMEMBERED:
+            _answers.clear()
+        _answers[key] = _run_inference(node)
+    return _answers[key]
+
+
+def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
+    spelling = spell_newest(node)
+    assert spelling.signature
+    inputs = ["" if value.is_absent else f"\0in{index}" for index, value in enumerate(spelling.inputs)]
+    outputs = ["" if value.is_absent else f"\0out{index}" for index, value in enumerate(node.outputs)]
+    named = dict(zip([*inputs, *node.captures], node.inputs, strict=True))
+    named.pop("", None)
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            spelling.signature.schema,
+            spelling.to_proto(inputs, outputs),
+            {name: type_of(value) for name, value in named.items()},
+            {name: numpy_helper.from_array(v.data) for name, v in named.items() if _is_parameter(node, v)},
+            opset_imports=[helper.make_opsetid("", node.body_opset if node.subgraphs else NEWEST_OPSET)],
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        if not node.subgraphs and node["broadcast"] is None:
+            operands = ", ".join(f"{v.known_dtype}{list(v.known_shape or ())}" for v in named.values())
+            raise TypeConflict(f"{node.op} {node.name!r} does not take {operands}: {error}") from None
+        found = {}  # A branch that is never taken need not suit the operands.
+    return [found.get(name) for name in outputs]

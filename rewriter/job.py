@@ -1,0 +1,83 @@
+"""One attempt at rewriting one model: what the driver hands to each pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from .builder import Site, building
+from .errors import Declined, RuleError
+from .graph import Graph, Node, Value, can_be_renamed
+from .inference import sweep
+from .library import RuleSet
+from .model import Model
+from .reports import Blocker
+from .rewriting import Exactness, Rule, describe
+from .target import Target
+
+MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
+
+
+@dataclass
+class Job:
+    model: Model
+    target: Target | None
+    applied: Counter[str] = field(default_factory=Counter)
+    exactness: Exactness = Exactness.EXACT
+    advice: dict[str, str] = field(default_factory=dict)  # By output name: why no rule helped.
+    blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
+    notices: list[str] = field(default_factory=list)
+
+    def building(
+        self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None
+    ) -> AbstractContextManager[None]:
+        """Within this, `op` builds nodes for the graph. `accept` may decline or replace each."""
+        fed = [value for value in graph.inputs if not value.stored]
+        return building(Site(self.model, graph.opset, fed, accept or (lambda node: node.outputs)))
+
+    def record(self, rules: Iterable[Rule]) -> None:
+        for rule in rules:
+            self.applied[rule.name] += 1
+            self.exactness = max(self.exactness, rule.exactness)
+
+    def only_legal(self, node: Node) -> Sequence[Value]:
+        if self.target and self.target.refusal(node):
+            raise Declined
+        return node.outputs
+
+    def apply_everywhere(
+        self, graph: Graph, rules: RuleSet, keep_legal: bool = False, where: Callable[[Node], bool] = bool
+    ) -> None:
+        """Applies the rules wherever they match, also to their own results, until none does."""
+        with self.building(graph, self.only_legal if keep_legal else None):
+            for node in sweep(graph) if rules else ():
+                for rule in rules.rooted_at(node.op):
+                    if where(node) and self._try(rule, node, graph):
+                        break
+
+    def _try(self, rule: Rule, node: Node, graph: Graph) -> bool:
+        assumed: list[Value] = []
+        try:
+            results = rule.apply(node, assumed if rule.stage == "lower" else None)
+        except Declined:
+            return False
+        if is_in_vain(node, results):
+            return False
+        lineage = (*node.lineage, rule.name)
+        if len(lineage) > MAX_RULE_DEPTH:
+            cycle = dict.fromkeys(lineage[len(lineage) // 2 :])
+            raise RuleError(f"rules {' -> '.join(cycle)} keep rewriting their own result at {describe(node)}")
+        for value in assumed:
+            self.model.freeze(value)
+        for added in graph.replace(node, results):
+            added.lineage = lineage
+        self.record([rule])
+        return True
+
+
+def is_in_vain(node: Node, results: Sequence[Value | None]) -> bool:
+    """Whether the node is an Identity that a graph output needs for its name, and would come back."""
+    is_forwarding = node.op == "Identity" and results[0] is node.inputs[0]
+    return is_forwarding and node.output.is_output and not can_be_renamed(node.inputs[0])

@@ -1,0 +1,120 @@
+"""Lowers what the target refuses, by the cheapest chain of rules that ends legal.
+
+Each node that a rule builds is lowered at once, before the rule goes on. So a replacement is legal when
+it is complete, and one that fails was never part of the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from .cost import cost
+from .errors import Declined, require
+from .folding import fold, is_foldable
+from .graph import Graph, Node, Value, next_serial, nodes_behind
+from .inference import fingerprint, sweep
+from .job import MAX_RULE_DEPTH, Job, is_in_vain
+from .library import RuleSet
+from .rewriting import Rule
+from .target import Limit, Target
+
+MAX_NODES = 100_000  # Built for any one node of the model.
+
+
+class _TooManyNodes(Exception):
+    """Ends the whole search, where `Declined` would only send it down the next branch."""
+
+
+@dataclass
+class _Lowering:
+    results: Sequence[Value | None]
+    rules: list[Rule]
+    cost: float
+
+
+class Legalizer:
+    def __init__(self, job: Job, target: Target, rules: RuleSet) -> None:
+        self._job, self._target, self._rules = job, target, rules
+        self._winners: dict[Hashable, Rule] = {}  # What was cheapest for an equal node is tried alone first.
+        self._open: dict[Hashable, str] = {}  # The nodes being lowered, and the rule being tried on each.
+        self._used: list[Rule] = []
+        self._budget = 0
+
+    def run(self, graph: Graph) -> None:
+        with self._job.building(graph, self._accept):
+            for node in sweep(graph):
+                if self._target.refusal(node) and not self._spell_out(node):
+                    self._replace(node, graph)
+
+    def _spell_out(self, node: Node) -> bool:
+        """Writes the node with every default and no negative axis, if that is all that it lacks."""
+        if not node.is_verbatim:
+            return False
+        node.is_verbatim = False
+        node.is_verbatim = self._target.refusal(node) is not None
+        self._job.applied.update([] if node.is_verbatim else ["spell_out_defaults"])
+        return not node.is_verbatim
+
+    def _replace(self, node: Node, graph: Graph) -> None:
+        self._used, self._budget = [], MAX_NODES
+        try:
+            require(len(node.lineage) < MAX_RULE_DEPTH, "its replacement is refused in turn")
+            results = self._lower(node)
+        except Declined as reason:
+            self._job.advice[node.output.name] = str(reason)
+        except _TooManyNodes:
+            self._job.advice[node.output.name] = f"it would take more than the limit of {MAX_NODES:,} nodes"
+        else:
+            for added in graph.replace(node, results):
+                added.lineage = (*node.lineage, node.op)
+            self._job.record(self._used)
+
+    def _accept(self, node: Node) -> Sequence[Value | None]:
+        self._budget -= 1
+        if self._budget < 0:
+            raise _TooManyNodes
+        limit: Limit | None = self._target.refusal(node)
+        if limit is None or self._spell_out(node):
+            return node.outputs
+        try:
+            return self._lower(node)
+        except Declined as reason:
+            raise Declined(str(reason) or f"it would need {node.op}. {limit.reason.rstrip('.')}") from None
+
+    def _lower(self, node: Node) -> Sequence[Value | None]:
+        if is_foldable(node) and not (node.op == "Identity" and node.output.is_output):
+            return fold(node)
+        key = fingerprint(node)
+        if key in self._open or len(self._open) >= MAX_RULE_DEPTH:
+            first = list(self._open).index(key) if key in self._open else 0
+            raise Declined(f"the rules go in a circle: {' -> '.join(list(self._open.values())[first:])}")
+        reasons: list[str] = []
+        found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
+        for is_fallback in (False, True):
+            rules = [
+                rule for rule in self._rules.rooted_at(node.op) if (rule.stage == "fallback") == is_fallback
+            ]
+            found = found or self._attempts(node, key, rules, reasons)
+        if not found:
+            raise Declined(min(filter(None, reasons), key=lambda reason: "circle" in reason, default=""))
+        best = min(found, key=lambda lowering: lowering.cost)
+        if best.rules[0].stage == "lower":
+            self._winners[key] = best.rules[0]
+        self._used += best.rules
+        return best.results
+
+    def _attempts(self, node: Node, key: Hashable, rules: list[Rule], reasons: list[str]) -> list[_Lowering]:
+        found, outer = [], self._used
+        for rule in rules:
+            self._open[key], self._used, start = rule.name, [rule], next_serial()
+            try:
+                results = rule.apply(node)
+                if not is_in_vain(node, results):
+                    found.append(_Lowering(results, self._used, sum(map(cost, nodes_behind(results, start)))))
+            except Declined as reason:
+                reasons.append(str(reason))
+            finally:
+                del self._open[key]
+                self._used = outer
+        return found

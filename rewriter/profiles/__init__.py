@@ -1,0 +1,31 @@
+"""The built-in targets, and those that users describe in TOML."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from ..builder import suggest
+from ..errors import UsageError
+from ..target import Target
+from . import opencv
+from .toml import read_profile
+
+TargetSource: TypeAlias = Target | str | os.PathLike[str]
+
+
+def builtin_targets() -> tuple[Target, ...]:
+    return opencv.TARGETS
+
+
+def find_target(source: TargetSource) -> Target:
+    if isinstance(source, Target):
+        return source
+    name, known = os.fspath(source).strip(), {target.name: target for target in builtin_targets()}
+    if name.lower() in known:
+        return known[name.lower()]
+    if name.lower().endswith(".toml") or Path(name).is_file():
+        return read_profile(Path(name))
+    hint = suggest(name, list(known)) or f"; the targets are {', '.join(known)}, or the path of a TOML file"
+    raise UsageError(f"there is no target {name!r}{hint}")

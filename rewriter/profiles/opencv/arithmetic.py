@@ -1,0 +1,182 @@
+"""Limits on elementwise operators, matrix products, reductions and normalization."""
+
+from __future__ import annotations
+
+import onnx
+
+from ...dims import Shape
+from ...graph import Node, Value
+from ...target import Effect, limit
+from .tensors import live_inputs
+
+ARITHMETIC = "Add Div Mul Sub Sum"
+
+
+def is_from_pytorch(model: onnx.ModelProto) -> bool:
+    return model.producer_name == "pytorch"
+
+
+def constant_operand(node: Node) -> Value | None:
+    return next((value for value in node.inputs if value.is_constant), None)
+
+
+def _runs_along(small: Shape, shape: Shape, axis: int) -> bool:
+    """Whether `small`, broadcast to `shape`, varies along a full run of axes that starts at `axis`."""
+    padded = [1] * (len(shape) - len(small)) + list(small)
+    end = max((index + 1 for index, size in enumerate(padded) if size != 1), default=0)
+    return end > axis and set(padded[:axis]) <= {1} and tuple(padded[axis:end]) == shape[axis:end]
+
+
+def is_per_channel(constant: Value, x: Value) -> bool:
+    return _runs_along(constant.shape, x.shape, 1) and constant.size == x.shape[1]
+
+
+@limit(Effect.REFUSED, "Max Sum")
+def operand_count(node: Node) -> bool:
+    """Sum takes exactly two operands, and Max two or more."""
+    return len(node.inputs) < 2 or (node.op == "Sum" and len(node.inputs) > 2)
+
+
+@limit(Effect.WRONG, "Div Sub")
+def constant_first(node: Node) -> bool:
+    """In `constant - x` and `constant / x` the operands are swapped."""
+    return node.inputs[0].is_constant
+
+
+@limit(Effect.WRONG, f"{ARITHMETIC} Max Pow PRelu")
+def broadcast_of_both(node: Node) -> bool:
+    """The result takes the shape of a run-time operand, so that one cannot be broadcast."""
+    return all(value.shape != node.output.shape for value in live_inputs(node))
+
+
+@limit(Effect.WRONG, "Div Mul")
+def constant_factor_axes(node: Node) -> bool:
+    """A constant factor is applied along the axes from 1 on, whatever its own shape says."""
+    factor = constant_operand(node)
+    return bool(factor and factor.size > 1 and not _runs_along(factor.shape, node.output.shape, 1))
+
+
+@limit(Effect.WRONG, "Add Sub Sum")
+def constant_offset_axes(node: Node) -> bool:
+    """A constant offset is applied from its own first axis on, and from axis 1 if a Constant node holds it."""
+    offset, shape = constant_operand(node), node.output.shape
+    if offset is None or offset.size == 1 or offset.shape == shape:
+        return False
+    return not _runs_along(offset.shape, shape, 1 if offset.producer else len(shape) - offset.rank)
+
+
+@limit(Effect.WRONG, f"{ARITHMETIC} Max")
+def live_broadcast(node: Node) -> bool:
+    """Run-time operands need one shape, but for a second one of Add or Mul that varies along the axes from 1 on."""
+    operands = live_inputs(node)
+    if all(value.shape == operands[0].shape for value in operands):
+        return False
+    x, y = operands[:2]
+    return node.op not in ("Add", "Mul") or x.rank != y.rank or not _runs_along(y.shape, x.shape, 1)
+
+
+@limit(Effect.REFUSED, f"{ARITHMETIC} Max")
+def elementwise_rank(node: Node) -> bool:
+    """Two whole tensors are combined only up to rank 5."""
+    return node.output.rank > 5 and all(value.shape == node.output.shape for value in node.inputs)
+
+
+@limit(Effect.REFUSED, "Max")
+def constant_maximum(node: Node) -> bool:
+    """Max takes no constant."""
+    return constant_operand(node) is not None
+
+
+@limit(Effect.REFUSED, "Pow")
+def exponent(node: Node) -> bool:
+    """The exponent must be one number."""
+    return node.inputs[1].size != 1
+
+
+@limit(Effect.WRONG, "Clip")
+def clip_bounds(node: Node) -> bool:
+    """Clip reads its bounds only as attributes, which ended with opset 10, and takes 0 and 6 for missing ones."""
+    if node.opset > 10 or (node.is_verbatim and not (node.writes("min") and node.writes("max"))):
+        return True
+    return bool(node["min"] and node["max"] and node["min"].data > node["max"].data)
+
+
+@limit(Effect.WRONG, "Elu")
+def elu_alpha(node: Node) -> bool:
+    """Elu's alpha is taken as 1."""
+    return bool(node["alpha"] != 1)
+
+
+@limit(Effect.WRONG, "LeakyRelu LRN")
+def default_alpha(node: Node) -> bool:
+    """A missing alpha gets another default than ONNX's."""
+    return not node.writes("alpha")
+
+
+@limit(Effect.WRONG, "PRelu")
+def slope_axis(node: Node) -> bool:
+    """The slope is applied along axis 1, whatever its own shape says."""
+    return node.inputs[1].size > 1 and not is_per_channel(node.inputs[1], node.inputs[0])
+
+
+@limit(Effect.REFUSED, "Dropout")
+def dropout_operands(node: Node) -> bool:
+    """Dropout has no mask, and no input but its data."""
+    return len(node.outputs) > 1 or (node.opset >= 12 and len(node.inputs) > 1)
+
+
+@limit(Effect.WRONG, "Softmax")
+def softmax_axis(node: Node) -> bool:
+    """Softmax works along one axis, which is 1 unless spelt out. It never flattens as opsets before 13 do."""
+    shape = node.inputs[0].shape
+    axis = node["axis"] % len(shape)
+    return (not node.writes("axis") and axis != 1) or bool(node["flatten"] and set(shape[axis + 1 :]) - {1})
+
+
+@limit(Effect.WRONG, "Gemm")
+def gemm_form(node: Node) -> bool:
+    """Gemm is a fully connected layer: transB=1, no transA, alpha or beta, and one bias for each column."""
+    bias, columns = node["C"], node.output.shape[1]
+    is_plain = (node["transA"], node["transB"], node["alpha"], node["beta"]) == (0, 1, 1, 1)
+    return not is_plain or bool(bias and bias.shape not in ((columns,), (1, columns)))
+
+
+@limit(Effect.REFUSED, "MatMul")
+def matmul_operands(node: Node) -> bool:
+    """MatMul takes a constant matrix on the right, or two run-time tensors with the same batch axes."""
+    a, b = node.inputs
+    return a.is_constant or (b.rank != 2 if b.is_constant else a.shape[:-2] != b.shape[:-2])
+
+
+@limit(Effect.REFUSED, "ReduceMax ReduceMean ReduceSum")
+def reduction_form(node: Node) -> bool:
+    """A reduction takes the height or width of an image, or everything, with `axes` and `keepdims` as attributes."""
+    if node["axes"] is None:
+        return not node.writes("keepdims") or bool(node["keepdims"] or node["noop_with_empty_axes"])
+    if node.opset >= (13 if node.op == "ReduceSum" else 18) or not node.writes("keepdims"):
+        return True
+    return node.inputs[0].rank != 4 or (node["axes"].data % 4).tolist() not in ([2], [3], [2, 3])
+
+
+@limit(Effect.WRONG, "InstanceNormalization")
+def instance_batch(node: Node) -> bool:
+    """Scale and bias reach only the first image of a batch."""
+    return node.inputs[0].shape[0] != 1
+
+
+@limit(Effect.REFUSED, "InstanceNormalization")
+def instance_epsilon(node: Node) -> bool:
+    """`epsilon` must be spelt out."""
+    return not node.writes("epsilon")
+
+
+@limit(Effect.WRONG, "BatchNormalization")
+def batch_statistics(node: Node) -> bool:
+    """BatchNormalization always uses its stored statistics, one for each channel."""
+    return bool(node["training_mode"] or node["spatial"] == 0 or len(node.outputs) > 1)
+
+
+@limit(Effect.REFUSED, "LRN")
+def lrn_form(node: Node) -> bool:
+    """LRN takes an image and a window of odd size."""
+    return node.inputs[0].rank != 4 or node["size"] % 2 == 0

@@ -1,0 +1,117 @@
+"""Limits in a model with free dimensions.
+
+The importer chooses each layer by shapes that it works out with 0 for what is free, and it does not
+apply pooling to them. So a free model is right only where those shapes cannot mislead it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import onnx
+
+from ...dataflow import Dataflow
+from ...graph import Node, Value
+from ...pins import declared_sizes, fed_inputs
+from ...target import Effect, limit
+from ...windows import spans
+from .arithmetic import ARITHMETIC, constant_operand
+from .tensors import live_inputs
+
+Imported = tuple[int, ...]
+
+_BLIND_TO_SHAPES = frozenset(
+    ["Add", "AveragePool", "BatchNormalization", "Cast", "Clip", "Concat", "Constant", "Conv", "ConvTranspose", "Div", "Dropout", "Elu", "Flatten", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "Identity", "LeakyRelu", "MatMul", "Max", "MaxPool", "Mul", "Neg", "PRelu", "Pow", "Relu", "Reshape", "Resize", "Sigmoid", "Softmax", "Sub", "Sum", "Tanh", "Transpose", "Pad", "Slice"]
+)
+
+
+def has_free_sizes(model: onnx.ModelProto) -> bool:
+    return any(None in (declared_sizes(tensor) or ()) for tensor in fed_inputs(model).values())
+
+
+def _as_declared(value: Value) -> Imported:
+    return tuple(size if isinstance(size, int) else 0 for size in value.known_shape or ())
+
+
+def _imported(pools: bool, value: Value, inputs: Sequence[Imported]) -> Imported:
+    node, shape = value.producer, _as_declared(value)
+    if node is None or value.is_constant or not node.inputs:
+        return shape
+    x = next((found for found, v in zip(inputs, node.inputs, strict=True) if not v.is_constant), shape)
+    if node.op == "Transpose":
+        return tuple(x[axis] for axis in node["perm"])
+    if node.op == "Concat":
+        return tuple(
+            sum(part[a] for part in inputs) if a == node["axis"] % len(x) else n for a, n in enumerate(x)
+        )
+    if node.op == "Resize" and node["scales"]:
+        return tuple(int(size * scale) for size, scale in zip(x, node["scales"].data, strict=False))
+    if node.op == "Pad":
+        return tuple(size + int(node["pads"].data[a :: len(x)].sum()) for a, size in enumerate(x))
+    if node.op.startswith("Conv") or (pools and node["kernel_shape"]):
+        return (x[0], shape[1], *(_windowed(node, axis, size) for axis, size in enumerate(x[2:])))
+    if node.op in ("Gemm", "MatMul"):
+        return (*x[:-1], shape[-1])
+    is_made_anew = node.op in ("Flatten", "Reshape", "Slice") or (pools and node.op.startswith("Global"))
+    return shape if is_made_anew else x
+
+
+def _windowed(node: Node, axis: int, size: int) -> int:
+    stride, span, pads = node["strides"][axis], spans(node)[axis], sum(node["pads"][axis :: len(spans(node))])
+    if node.op == "ConvTranspose":
+        return int((size - 1) * stride + span - pads + node["output_padding"][axis])
+    reach = (size + pads - span) / stride
+    return (int(reach) if node.op == "Conv" else int(reach // 1)) + 1  # C++ divides towards zero.
+
+
+# Whether pooling is applied depends on the release, and on whether the free dimensions have names.
+_IMPORTERS = [Dataflow(partial(_imported, pools)) for pools in (False, True)]
+
+
+def _is_imported_truly(value: Value) -> bool:
+    return all(imported(value) == _as_declared(value) for imported in _IMPORTERS)
+
+
+def _has_only_free_batch(value: Value) -> bool:
+    return all(isinstance(size, int) for size in value.shape[1:]) and value.rank > 1
+
+
+@limit(Effect.REFUSED, when=has_free_sizes)
+def needs_fixed_sizes(node: Node) -> bool:
+    """The operator is set up at import from the sizes of its input, and some of the model's are free."""
+    if node.op not in _BLIND_TO_SHAPES or node["auto_pad"] not in (None, "NOTSET") or node["sizes"]:
+        return True
+    if node.op == "MatMul":
+        return not node.inputs[1].is_constant
+    if node.op == "Reshape":
+        wanted = node["shape"].data.tolist()
+        return (
+            not _has_only_free_batch(node.inputs[0])
+            or len(wanted) < 2
+            or wanted[0] != 0
+            or min(wanted[1:]) < 1
+        )
+    if node.op == "Slice":
+        is_batch_kept = node["axes"] is not None and node["axes"].data[0] > 0
+        return not (
+            is_batch_kept and _has_only_free_batch(node.inputs[0]) and _is_imported_truly(node.inputs[0])
+        )
+    if node.op == "Flatten":
+        return not _has_only_free_batch(node.output) or not _has_only_free_batch(node.inputs[0])
+    return False
+
+
+@limit(Effect.WRONG, f"{ARITHMETIC} Concat Max", when=has_free_sizes)
+def mismatch_at_import(node: Node) -> bool:
+    """With free dimensions, the importer misjudges whether these operands have one shape."""
+    operands = live_inputs(node)
+    if constant := constant_operand(node):
+        looks_whole = any(imported(operands[0])[1:] == constant.sizes[1:] for imported in _IMPORTERS)
+        return constant.size > 1 and looks_whole and constant.rank == operands[0].rank
+    joined = node["axis"] % node.output.rank if node.op == "Concat" else node.output.rank
+    views = [
+        [value.shape for value in operands],
+        *([imported(v) for v in operands] for imported in _IMPORTERS),
+    ]
+    return any(len({(*shape[:joined], *shape[joined + 1 :]) for shape in view}) > 1 for view in views)

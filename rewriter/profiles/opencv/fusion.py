@@ -1,0 +1,150 @@
+"""Limits on neighbours. OpenCV merges a layer with its only reader, and not always rightly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...graph import Node, Value
+from ...target import Effect, Scope, limit
+from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
+from .tensors import live_inputs
+
+_AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
+_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu PRelu Relu Sigmoid Tanh"
+_BLANKS = ("Cast", "Dropout", "Identity")
+_LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
+
+
+def _is_blank(node: Node) -> bool:
+    return node.op in _BLANKS or (node.op == "Squeeze" and node.inputs[0].rank == node.output.rank)
+
+
+def _is_scalar_step(node: Node) -> bool:
+    """Whether the node is a Power layer that only scales and shifts."""
+    if node.op == "Pow":
+        return bool(node.inputs[1].data.item() == 1)
+    constant = constant_operand(node)
+    return node.op == "Neg" or (node.op in ARITHMETIC.split() and constant is not None and constant.size == 1)
+
+
+def _is_scale_layer(node: Node) -> bool:
+    constant = constant_operand(node) if node.op in ARITHMETIC.split() else None
+    is_whole_offset = (
+        node.op not in ("Mul", "Div") and constant is not None and constant.shape == node.output.shape
+    )
+    return constant is not None and constant.size > 1 and not is_whole_offset
+
+
+def _is_affine(node: Node) -> bool:
+    return node.op == "BatchNormalization" or _is_scalar_step(node) or _is_scale_layer(node)
+
+
+def _is_activation(node: Node) -> bool:
+    return node.op not in ARITHMETIC.split() or _is_scalar_step(node)
+
+
+def _is_per_channel_activation(node: Node) -> bool:
+    return node.op == "BatchNormalization" or (node.op == "PRelu" and node.inputs[1].size > 1)
+
+
+def _sole_source(value: Value) -> Node | None:
+    """The node that may absorb the reader of this value."""
+    return value.producer if value.uses == 1 and not value.is_constant else None
+
+
+def _absorbers(value: Value) -> list[Node]:
+    """Those that may absorb an affine reader: the source, and what has absorbed the source in turn."""
+    chain: list[Node] = []
+    while (node := _sole_source(value)) and len(chain) < 16:
+        chain.append(node)
+        if not (_is_blank(node) or _is_affine(node)):
+            break
+        value = live_inputs(node)[0]
+    return chain
+
+
+@limit(Effect.WRONG, _ACTIVATIONS, scope=Scope.EDGE)
+def activation_after_product(value: Value, reader: Node) -> bool:
+    """An activation or a scalar step is dropped after a MatMul of two run-time tensors."""
+    source = _sole_source(value)
+    return bool(source and source.op == "MatMul" and len(live_inputs(source)) == 2 and _is_activation(reader))
+
+
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+def scale_after_power(value: Value, reader: Node) -> bool:
+    """A scalar factor or offset after a Pow moves inside the power."""
+    source = _sole_source(value)
+    is_scalar = _is_scalar_step(reader) or (reader.op == "BatchNormalization" and reader.inputs[1].size == 1)
+    return bool(source and source.op == "Pow" and is_scalar)
+
+
+@limit(Effect.WRONG, "BatchNormalization PRelu", scope=Scope.EDGE)
+def channels_after_flat_layer(value: Value, reader: Node) -> bool:
+    """Merged into an elementwise layer below rank 4, or a MatMul above rank 2, it takes the wrong axis for channels."""
+    source = _sole_source(value)
+    if source is None or not _is_per_channel_activation(reader):
+        return False
+    is_elementwise = source.op in (*ARITHMETIC.split(), "Max") and not _is_affine(source)
+    return (is_elementwise and value.rank < 4) or (source.op == "MatMul" and value.rank > 2)
+
+
+@limit(Effect.WRONG, ARITHMETIC, scope=Scope.EDGE)
+def other_axis_after_channels(value: Value, reader: Node) -> bool:
+    """After a convolution or normalization, a constant along any axis is taken to be along the channels."""
+    constant = constant_operand(reader)
+    if constant is None or not _is_scale_layer(reader) or is_per_channel(constant, reader.output):
+        return False
+    return any(node.op.startswith("Conv") or node.op.endswith("Normalization") for node in _absorbers(value))
+
+
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+def scale_after_grouped_deconvolution(value: Value, reader: Node) -> bool:
+    """A factor is merged wrongly into a ConvTranspose with groups."""
+    return _is_affine(reader) and any(n.op == "ConvTranspose" and n["group"] > 1 for n in _absorbers(value))
+
+
+def _has_large_constant(node: Node) -> bool:
+    constant = constant_operand(node) if node.op in ARITHMETIC.split() and _is_affine(node) else None
+    return constant is not None and bool(np.abs(constant.data).max() > _LARGE)
+
+
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+def large_steps_merged(value: Value, reader: Node) -> bool:
+    """Scaling and shifting steps are merged, which overflows or rounds differently if their constants are large."""
+    chain = _absorbers(value) if _is_affine(reader) else []
+    is_merged = chain and (_is_affine(chain[0]) or chain[-1].op.startswith(("Conv", "Instance")))
+    return bool(is_merged) and any(map(_has_large_constant, (reader, *chain)))
+
+
+@limit(Effect.REFUSED, "Mul", scope=Scope.EDGE)
+def taken_for_celu(value: Value, reader: Node) -> bool:
+    """Div, Elu and Mul in a row are taken for a Celu, which crashes the importer."""
+    elu = value.producer
+    quotient = elu.inputs[0].producer if elu and elu.op == "Elu" else None
+    return bool(quotient and quotient.op == "Div" and reader.inputs[1] is value)
+
+
+@limit(Effect.REFUSED, "Cast", scope=Scope.EDGE)
+def cast_after_constant_product(value: Value, reader: Node) -> bool:
+    """A Mul by a Constant node is merged into a Cast after it, even if others read it too."""
+    source = value.producer
+    factor = source.inputs[1].producer if source and source.op == "Mul" else None
+    return bool(factor and factor.op == "Constant" and (value.uses > 1 or value.is_output))
+
+
+@limit(Effect.WRONG, "BatchNormalization Div", scope=Scope.EDGE)
+def shared_constant(value: Value, reader: Node) -> bool:
+    """The importer overwrites a divisor, a mean or a variance, which spoils it for its other readers."""
+    overwritten = reader.inputs[3:] if reader.op == "BatchNormalization" else reader.inputs[1:]
+    return (
+        value.is_constant
+        and value.uses > 1
+        and value in overwritten
+        and (value.size > 1 or reader.op != "Div")
+    )
+
+
+@limit(Effect.WRONG, scope=Scope.OUTPUT)
+def output_read_further(value: Value) -> bool:
+    """An output that is merged into the layer before it is overwritten by its only reader."""
+    return value.uses == 1 and value.producer is not None

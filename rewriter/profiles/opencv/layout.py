@@ -1,0 +1,80 @@
+"""Limits on operators that only move data."""
+
+from __future__ import annotations
+
+from ...graph import Node
+from ...target import Effect, limit
+
+
+@limit(Effect.WRONG, "Transpose")
+def default_permutation(node: Node) -> bool:
+    """Without `perm`, Transpose does nothing."""
+    return not node.writes("perm")
+
+
+@limit(Effect.WRONG, "Flatten")
+def flatten_axis(node: Node) -> bool:
+    """Flatten leaves the axes before `axis` unmerged."""
+    return node["axis"] != 1 and node["axis"] != 1 - node.inputs[0].rank
+
+
+@limit(Effect.REFUSED, "Squeeze Unsqueeze")
+def squeeze_axes(node: Node) -> bool:
+    """`axes` must be an attribute and count from the front, and Unsqueeze takes only one."""
+    axes = node["axes"]
+    if axes is None or node.opset >= 13 or (node.is_verbatim and (axes.data < 0).any()):
+        return True
+    return node.op == "Unsqueeze" and axes.size > 1
+
+
+@limit(Effect.REFUSED, "Concat")
+def constant_part(node: Node) -> bool:
+    """Concat takes no constant."""
+    return any(value.is_constant for value in node.inputs)
+
+
+@limit(Effect.REFUSED, "Slice")
+def slice_step(node: Node) -> bool:
+    """The step must be 1."""
+    return bool(node["steps"] and (node["steps"].data != 1).any())
+
+
+@limit(Effect.REFUSED, "Slice")
+def slice_bounds(node: Node) -> bool:
+    """The axes must be neighbours in rising order, and they and the starts must count from the front."""
+    axes = node["axes"].data.tolist() if node["axes"] else list(range(node["starts"].size))
+    if node["steps"] and not node["axes"]:
+        return True
+    return bool(axes != list(range(axes[0], axes[-1] + 1)) or axes[0] < 0 or (node["starts"].data < 0).any())
+
+
+@limit(Effect.WRONG, "Split")
+def split_form(node: Node) -> bool:
+    """Split makes two parts or equal ones, along an axis that is spelt out, with the sizes as an attribute."""
+    if (
+        not node.writes("axis")
+        or (node.is_verbatim and node["axis"] < 0)
+        or (node["split"] and node.opset >= 13)
+    ):
+        return True
+    is_even = len({part.shape for part in node.outputs}) == 1
+    return len(node.outputs) < 2 or not (is_even or (len(node.outputs) == 2 and node["split"]))
+
+
+@limit(Effect.REFUSED, "Split")
+def unread_part(node: Node) -> bool:
+    """The last parts of a Split must be read, and none can be empty."""
+    return not all(node.needs(index) and 0 not in part.shape for index, part in enumerate(node.outputs))
+
+
+@limit(Effect.REFUSED, "Pad")
+def pad_form(node: Node) -> bool:
+    """Pad only adds: a constant, or a reflection along the height and width of an image."""
+    pads, x = node["pads"].data, node.inputs[0]
+    if node["axes"] or (pads < 0).any() or node["mode"] not in ("constant", "reflect"):
+        return True
+    if node["mode"] == "constant":
+        return False
+    return x.rank != 4 or any(
+        pad and (axis % 4 < 2 or pad >= x.shape[axis % 4]) for axis, pad in enumerate(pads)
+    )

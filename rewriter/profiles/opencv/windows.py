@@ -1,0 +1,159 @@
+"""Limits on convolution, pooling and resizing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...dims import Dim
+from ...graph import Array, Node
+from ...target import Effect, limit
+from ...windows import padding, resize_factors, sampled_positions
+from .arithmetic import is_from_pytorch
+
+_POOLS = "AveragePool MaxPool"
+_LONGEST_FREE_AXIS = 1 << 15
+
+
+@limit(Effect.REFUSED, "Conv ConvTranspose")
+def kernel_shape(node: Node) -> bool:
+    """`kernel_shape` must be spelt out."""
+    return not node.writes("kernel_shape")
+
+
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool")
+def spatial_rank(node: Node) -> bool:
+    """Windows have two axes, or three outside ConvTranspose. One axis works only on some releases."""
+    return node.inputs[0].rank not in ((4,) if node.op == "ConvTranspose" else (4, 5))
+
+
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}")
+def automatic_padding(node: Node) -> bool:
+    """SAME_LOWER is read as SAME_UPPER, which itself overlooks dilation and works only in Conv and MaxPool."""
+    if node["auto_pad"] == "NOTSET":
+        return bool(node["output_shape"])
+    if node.op not in ("Conv", "MaxPool") or set(node["dilations"]) != {1}:
+        return True
+    return any(before > after for before, after in zip(*padding(node), strict=True))
+
+
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS}")
+def uneven_padding(node: Node) -> bool:
+    """`pads` must be the same on both sides."""
+    before, after = padding(node)
+    return node["auto_pad"] == "NOTSET" and before != after
+
+
+@limit(Effect.WRONG, f"ConvTranspose {_POOLS}")
+def dilation(node: Node) -> bool:
+    """`dilations` is ignored."""
+    return set(node["dilations"]) != {1}
+
+
+@limit(Effect.REFUSED, "ConvTranspose")
+def output_padding(node: Node) -> bool:
+    """`output_padding` must be less than the stride."""
+    return any(extra >= stride for extra, stride in zip(node["output_padding"], node["strides"], strict=True))
+
+
+@limit(Effect.WRONG, _POOLS)
+def ceil_mode(node: Node) -> bool:
+    """`ceil_mode` is ignored."""
+    return bool(node["ceil_mode"])
+
+
+@limit(Effect.REFUSED, "MaxPool")
+def pool_indices(node: Node) -> bool:
+    """MaxPool's indices cannot be had."""
+    return len(node.outputs) > 1
+
+
+@limit(Effect.WRONG, "AveragePool", when=is_from_pytorch)
+def padding_counted(node: Node) -> bool:
+    """In a model from PyTorch, the padding always counts towards the average."""
+    return not node["count_include_pad"] and any(node["pads"])
+
+
+@limit(Effect.WRONG, "AveragePool", when=lambda model: not is_from_pytorch(model))
+def padding_not_counted(node: Node) -> bool:
+    """Except in a model from PyTorch, the padding never counts towards the average."""
+    return bool(node["count_include_pad"]) and any(node["pads"])
+
+
+@limit(Effect.REFUSED, "Resize")
+def resize_form(node: Node) -> bool:
+    """Resize changes the height and width of an image, in the mode "nearest" or "linear", which is spelt out."""
+    if node.inputs[0].rank != 4 or node["mode"] == "cubic" or not node.writes("mode"):
+        return True
+    if node["axes"] or node["antialias"] or node["keep_aspect_ratio_policy"] != "stretch":
+        return True
+    has_gaps = node.opset >= 13 and not node.is_verbatim  # From then on, unused inputs are left out by name.
+    is_unknown = node["coordinate_transformation_mode"] in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+    return has_gaps or is_unknown or not set(resize_factors(node)) <= {2, 3} or not resize_factors(node)
+
+
+def _is_sampled_alike(node: Node, method: str) -> bool:
+    """Whether OpenCV, by the method that it picks, samples where ONNX does."""
+    for axis, factor in resize_factors(node).items():
+        size, length = node.inputs[0].shape[axis], node.output.shape[axis]
+        if isinstance(size, Dim) or (method == "floor" and _is_plain_repetition(node, factor)):
+            if not _is_alike_at_any_size(node, method, factor):
+                return False
+            continue
+        # The scale is truncated in the oldest form, and multiplied in float32 in the others.
+        if factor and int(np.float32(size) * np.float32(int(factor) if node.opset < 9 else factor)) != length:
+            return False
+        if not np.allclose(_positions(method, size, int(length)), sampled_positions(node, axis), 1e-6, 1e-5):
+            return False
+    return True
+
+
+def _is_plain_repetition(node: Node, factor: float | None) -> bool:
+    is_floored = (node["coordinate_transformation_mode"], node["nearest_mode"]) == ("asymmetric", "floor")
+    return is_floored and factor is not None and factor.is_integer()
+
+
+def _is_alike_at_any_size(node: Node, method: str, factor: float | None) -> bool:
+    if factor is None or not factor.is_integer():
+        return False
+    if method != "floor":
+        return method == node["coordinate_transformation_mode"].removeprefix("pytorch_")
+    repeated = np.arange(_LONGEST_FREE_AXIS * int(factor)) // int(factor)
+    is_exact = np.array_equal(_positions(method, _LONGEST_FREE_AXIS, len(repeated)), repeated)
+    return _is_plain_repetition(node, factor) and is_exact
+
+
+def _positions(method: str, size: int, length: int) -> Array:
+    index = np.arange(length)
+    aligned = np.float32((size - 1) / (length - 1) if length > 1 else size)
+    positions = {
+        "floor": lambda: np.floor(index * (1 / (length / size))),
+        "round": lambda: np.floor((index.astype(np.float32) * aligned).astype(float) + 0.5),
+        "half_pixel": lambda: (index + 0.5) * size / length - 0.5,
+        "align_corners": lambda: index * aligned,
+        "asymmetric": lambda: index * size / length,
+    }[method]()  # type: ignore[no-untyped-call]
+    return np.clip(positions, 0, size - 1)  # type: ignore[no-any-return]
+
+
+@limit(Effect.WRONG, "Resize")
+def nearest_sampling(node: Node) -> bool:
+    """A nearest Resize ignores `nearest_mode` and half pixels."""
+    is_aligned = node["coordinate_transformation_mode"] == "align_corners"
+    return node["mode"] == "nearest" and not _is_sampled_alike(node, "round" if is_aligned else "floor")
+
+
+@limit(Effect.WRONG, "Resize", when=is_from_pytorch)
+def linear_sampling_from_pytorch(node: Node) -> bool:
+    """In a model from PyTorch, a linear Resize always samples at half pixels."""
+    return node["mode"] == "linear" and not _is_sampled_alike(node, "half_pixel")
+
+
+@limit(Effect.WRONG, "Resize", when=lambda model: not is_from_pytorch(model))
+def linear_sampling(node: Node) -> bool:
+    """A linear Resize must spell out pytorch_half_pixel, align_corners or asymmetric, and scale by its sizes."""
+    if node["mode"] != "linear":
+        return False
+    method = node["coordinate_transformation_mode"]
+    if node.opset < 11 or method not in ("pytorch_half_pixel", "align_corners", "asymmetric"):
+        return True
+    return not _is_sampled_alike(node, method.removeprefix("pytorch_"))

@@ -1,0 +1,108 @@
+"""What the library tells its caller. Plain data, which the command prints or turns into JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Something in a model that the backend does not compute correctly."""
+
+    node: str  # Its name, or that of its output if it has none. Empty for the model as a whole.
+    op: str
+    output: str
+    limit: str
+    reason: str
+    effect: str  # "silently wrong", "refused" or "not shown to work"
+    evidence: str  # "ran", "documented", "reported" or "inferred"
+    advice: str = ""  # Why no rule helps, and what to try.
+    mendable: bool = False
+
+
+def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
+    groups: dict[tuple[str, str, str, bool], list[Blocker]] = {}
+    for blocker in blockers:
+        groups.setdefault((blocker.op, blocker.reason, blocker.advice, blocker.mendable), []).append(blocker)
+    return list(groups.values())
+
+
+def name_group(group: list[Blocker]) -> str:
+    names = [repr(blocker.node) for blocker in group[:_EXAMPLES] if blocker.node]
+    more = f" and {len(group) - _EXAMPLES} more" if len(group) > _EXAMPLES else ""
+    return f"{group[0].op} {', '.join(names)}{more}".strip()
+
+
+def explain(blockers: Iterable[Blocker]) -> str:
+    return "\n".join(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip() for g in by_cause(blockers))
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """True if the model fits as it is."""
+
+    target: str
+    fits: bool
+    mendable: bool  # Whether `rewrite` can make it fit.
+    blockers: tuple[Blocker, ...]
+    notices: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.fits
+
+
+@dataclass(frozen=True)
+class OutputAgreement:
+    name: str
+    agrees: bool
+    error: float  # The largest absolute difference.
+    relative_error: float  # The largest difference as a share of its own channel's values.
+    depends_on_input: bool
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if every output agrees."""
+
+    agrees: bool
+    outputs: tuple[OutputAgreement, ...]
+    inputs: str  # Where they came from.
+    notices: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+
+@dataclass(frozen=True)
+class RewriteReport:
+    target: str | None
+    changed: bool
+    nodes: tuple[int, int]  # Before and after.
+    opset: tuple[int | None, int | None]
+    applied: dict[str, int]  # How often each rule and pass fired.
+    exactness: str  # The weakest class among them.
+    notices: tuple[str, ...]
+    verification: Verification | None
+
+
+@dataclass(frozen=True)
+class TensorSummary:
+    name: str
+    type: str
+    shape: tuple[int | str, ...] | None  # A free dimension is its name, or "?".
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    inputs: tuple[TensorSummary, ...]
+    outputs: tuple[TensorSummary, ...]
+    weights_listed_as_inputs: int
+    ir_version: int
+    opsets: dict[str, int]
+    producer: str
+    operators: dict[str, int]
+    weight_bytes: int

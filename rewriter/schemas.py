@@ -1,0 +1,110 @@
+"""ONNX's operator schemas, in the form that the engine asks about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, defs, helper, numpy_helper
+
+NEWEST_OPSET: int = defs.onnx_opset_version()
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """One version of one operator."""
+
+    schema: defs.OpSchema
+    version: int
+    inputs: tuple[str, ...]
+    required_inputs: int
+    is_variadic: bool
+    attributes: dict[str, AttributeProto.AttributeType]
+    defaults: dict[str, Any]
+    input_types: tuple[tuple[str, frozenset[np.dtype[Any]]], ...]
+    output_types: tuple[tuple[str, frozenset[np.dtype[Any]]], ...]
+
+    def input_type(self, index: int) -> tuple[str, frozenset[np.dtype[Any]]]:
+        """The type variable of an input, and the element types that it may stand for."""
+        return self.input_types[min(index, len(self.input_types) - 1)]
+
+
+@cache
+def signature(op: str, opset: int = NEWEST_OPSET) -> Signature | None:
+    """The version of a standard operator that holds at an opset."""
+    if "." in op or not defs.has(op, opset):
+        return None
+    schema = defs.get_schema(op, opset)
+    if schema.deprecated and opset != NEWEST_OPSET and op != "GroupNormalization":
+        return None
+    return _describe(op, schema.since_version)
+
+
+@cache
+def _describe(op: str, version: int) -> Signature:
+    schema = defs.get_schema(op, version)
+    return Signature(
+        schema=schema,
+        version=version,
+        inputs=tuple(formal.name for formal in schema.inputs),
+        required_inputs=schema.min_input,
+        is_variadic=any(f.option == defs.OpSchema.FormalParameterOption.Variadic for f in schema.inputs),
+        attributes={name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[misc]
+        defaults={
+            name: attribute_value(formal.default_value)
+            for name, formal in schema.attributes.items()
+            if formal.default_value.type
+        },
+        input_types=tuple(map(_element_types, schema.inputs)),
+        output_types=tuple(map(_element_types, schema.outputs)),
+    )
+
+
+def _element_types(formal: defs.OpSchema.FormalParameter) -> tuple[str, frozenset[np.dtype[Any]]]:
+    names = [name[7:-1].upper() for name in formal.types if name.startswith("tensor(")]
+    return formal.type_str, frozenset(numpy_type(onnx.TensorProto.DataType.Value(name)) for name in names)
+
+
+@cache
+def attribute_names(op: str) -> frozenset[str]:
+    """Every attribute that the operator has had in any opset."""
+    versions = (signature(op, opset) for opset in range(1, NEWEST_OPSET + 1))
+    return frozenset(name for version in versions if version for name in version.attributes)
+
+
+@cache
+def operator_names() -> list[str]:
+    return sorted({schema.name for schema in defs.get_all_schemas() if not schema.domain})
+
+
+@cache
+def numpy_type(element_type: int) -> np.dtype[Any]:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+
+
+@cache
+def onnx_type(dtype: np.dtype[Any]) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """An attribute as a Python value. Graphs, types and sparse tensors stay protos."""
+    match attribute.type:
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="surrogateescape")
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="surrogateescape") for text in attribute.strings]
+        case AttributeProto.TENSOR:
+            return numpy_helper.to_array(attribute.t)
+    return helper.get_attribute_value(attribute)
+
+
+def make_attribute(name: str, value: Any, kind: AttributeProto.AttributeType | None) -> AttributeProto:
+    if isinstance(value, np.ndarray):
+        value = numpy_helper.from_array(value)
+    elif isinstance(value, str):
+        value = value.encode(errors="surrogateescape")
+    return helper.make_attribute(name, value, attr_type=kind)

@@ -1,0 +1,128 @@
+"""A target says what a backend computes correctly, and why not. It is data, and knows no rule."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum, auto
+from functools import cached_property
+from typing import Any
+
+import onnx
+
+from .errors import Declined
+from .graph import Node
+from .opsets import spell
+
+
+class Effect(StrEnum):
+    """What the backend does past a limit."""
+
+    WRONG = "silently wrong"
+    REFUSED = "refused"
+    UNTESTED = "not shown to work"
+
+
+class Evidence(StrEnum):
+    RAN = "ran"
+    DOCUMENTED = "documented"
+    REPORTED = "reported"
+    INFERRED = "inferred"
+
+
+class Scope(Enum):
+    """What a limit's test is given."""
+
+    NODE = auto()  # (node)
+    EDGE = auto()  # (value, reader): a pair of neighbours, or a constant and a node that reads it
+    INPUT = auto()  # (value)
+    OUTPUT = auto()  # (value)
+    MODEL = auto()  # (model file)
+
+
+@dataclass(frozen=True)
+class Limit:
+    name: str
+    reason: str
+    effect: Effect
+    evidence: Evidence
+    scope: Scope = Scope.NODE
+    operators: frozenset[str] = frozenset()  # Of the node, or of an edge's reader. Empty means all.
+    is_exceeded: Callable[..., object] = lambda *_: True
+    when: Callable[[onnx.ModelProto], bool] | None = None  # For limits that hold only in some models.
+
+
+def limit(
+    effect: Effect,
+    operators: str = "",
+    *,
+    scope: Scope = Scope.NODE,
+    evidence: Evidence = Evidence.RAN,
+    when: Callable[[onnx.ModelProto], bool] | None = None,
+) -> Callable[[Callable[..., object]], Limit]:
+    """Makes a limit of a test that is true past it. The first paragraph of its docstring is the reason."""
+
+    def define(test: Callable[..., object]) -> Limit:
+        reason = " ".join((inspect.getdoc(test) or "").split("\n\n")[0].split())
+        return Limit(test.__name__, reason, effect, evidence, scope, frozenset(operators.split()), test, when)
+
+    return define
+
+
+def limits_in(namespace: Mapping[str, Any]) -> tuple[Limit, ...]:
+    return tuple(item for item in namespace.values() if isinstance(item, Limit))
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    evidence: Evidence
+    operators: frozenset[str] | None = None  # None where the list is not known.
+    limits: tuple[Limit, ...] = ()
+    max_opset: int | None = None
+    preferred_opsets: tuple[int, ...] = ()  # A rewritten model gets the one that suits it best.
+    ignores_overrides: bool = False  # Whether it reads an input that has an initializer as a constant.
+    exact_integers: int | None = None  # If it computes integers as floats: the largest that those hold.
+    advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
+
+    def for_model(self, model: onnx.ModelProto) -> Target:
+        """Without the limits that do not concern this model."""
+        return replace(
+            self, limits=tuple(limit for limit in self.limits if not limit.when or limit.when(model))
+        )
+
+    @cached_property
+    def _index(self) -> dict[tuple[Scope, str], list[Limit]]:
+        return {}
+
+    def exceeded(self, scope: Scope, *subject: Any) -> Limit | None:
+        """The first limit that the subject is past."""
+        op = subject[-1].op if scope in (Scope.NODE, Scope.EDGE) else ""
+        if (scope, op) not in self._index:
+            concerned = [
+                x for x in self.limits if x.scope is scope and (not x.operators or op in x.operators)
+            ]
+            self._index[scope, op] = concerned
+        for limit in self._index[scope, op]:
+            try:
+                if limit.is_exceeded(*subject):
+                    return limit
+            except Declined as unknown:
+                return Limit("unknown", f"It cannot be checked: {unknown}.", Effect.UNTESTED, limit.evidence)
+        return None
+
+    def refusal(self, node: Node) -> Limit | None:
+        """Why the backend cannot compute this node on its own, if it cannot."""
+        op = node.written_op
+        if not node.is_verbatim:
+            try:
+                op = spell(node, node.opset).op
+            except Declined as reason:
+                text = f"It cannot be written at opset {node.opset}: {reason}."
+                return Limit("opset", text, Effect.REFUSED, Evidence.DOCUMENTED)
+        if self.operators is not None and op not in self.operators:
+            effect = Effect.UNTESTED if self.evidence is Evidence.RAN else Effect.REFUSED
+            return Limit("operator", f"{op} is not among the target's operators.", effect, self.evidence)
+        return self.exceeded(Scope.NODE, node)

@@ -1,0 +1,120 @@
+"""The geometry of convolution, pooling and resizing, which rules and targets both need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .errors import require
+from .folding import fold
+from .graph import Absent, Array, Node, Value
+from .inference import infer
+from .schemas import NEWEST_OPSET
+
+
+def spans(node: Node) -> list[int]:
+    """How far a window reaches along each spatial axis."""
+    require(node["kernel_shape"], "the kernel's shape is not known")
+    return [(size - 1) * step + 1 for size, step in zip(node["kernel_shape"], node["dilations"], strict=True)]
+
+
+def padding(node: Node) -> tuple[list[int], list[int]]:
+    """The padding before and after each spatial axis, however the node asks for it."""
+    axes = len(spans(node))
+    if node["auto_pad"] == "NOTSET" and not node["output_shape"]:
+        return node["pads"][:axes], node["pads"][axes:]
+    totals = []
+    for axis, (span, stride) in enumerate(zip(spans(node), node["strides"], strict=True)):
+        size = node.inputs[0].shape[2 + axis]
+        if node.op == "ConvTranspose":
+            totals.append(
+                int((size - 1) * stride + span + node["output_padding"][axis] - node.output.shape[2 + axis])
+            )
+        else:
+            totals.append(max(span - ((size % stride or stride) if stride > 1 else 1), 0))
+    small = [max(total, 0) // 2 for total in totals]
+    large = [total - half for total, half in zip(totals, small, strict=True)]
+    if node["auto_pad"] == "SAME_UPPER":
+        return small, large
+    # An output longer than a ConvTranspose gives of itself always grows at the end.
+    return [max(part, 0) for part in large], [min(a, b) for a, b in zip(small, large, strict=True)]
+
+
+def overhang(node: Node) -> list[int]:
+    """How far `ceil_mode` lets the last window reach past the padding of each axis."""
+    if not node["ceil_mode"]:
+        return [0] * len(spans(node))
+    axes = zip(
+        node.inputs[0].sizes[2:],
+        node.output.sizes[2:],
+        node["strides"],
+        spans(node),
+        *padding(node),
+        strict=True,
+    )
+    return [max((out - 1) * stride + span - (size + a + b), 0) for size, out, stride, span, a, b in axes]
+
+
+def resize_factors(node: Node) -> dict[int, float | None]:
+    """The axes that a Resize may change, each with its scale, or with None where a size is given instead."""
+    x = node.inputs[0]
+    axes = [axis % x.rank for axis in node["axes"] or range(x.rank)]
+    factors: dict[int, float | None]
+    if node["scales"] and node["scales"].size:
+        factors = dict(zip(axes, node["scales"].data.tolist(), strict=True))
+    elif node["keep_aspect_ratio_policy"] == "stretch":
+        factors = {axis: 1.0 if x.shape[axis] == node.output.shape[axis] else None for axis in axes}
+    else:
+        ratios = node["sizes"].data.astype(np.float32) / np.array(
+            [x.sizes[axis] for axis in axes], np.float32
+        )
+        factors = dict.fromkeys(
+            axes, float(ratios.min() if node["keep_aspect_ratio_policy"] == "not_larger" else ratios.max())
+        )
+    is_cropped = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return {
+        axis: factor
+        for axis, factor in factors.items()
+        if factor != 1 or (is_cropped and _region(node, axis) != [0, 1])
+    }
+
+
+def _region(node: Node, axis: int) -> list[float]:
+    axes = [a % node.inputs[0].rank for a in node["axes"] or range(node.inputs[0].rank)]
+    return list(node["roi"].data[axes.index(axis) :: len(axes)].tolist())
+
+
+def resize_rows(node: Node, axis: int, rows: Array, **changes: Any) -> Array:
+    """What the Resize does along one axis, done to each row by ONNX Runtime itself.
+
+    Its rounding decides which pixel is nearest, so asking it is both shorter and surer than a formula.
+    """
+    length, factor = node.output.sizes[axis], resize_factors(node)[axis]
+    require(length != rows.shape[1], "an axis is resampled to its own length")
+    attrs = {name: value for name, value in node.attrs.items() if name != "axes"}
+    attrs |= {"keep_aspect_ratio_policy": "stretch", **changes}
+    if attrs["nearest_mode"] == "legacy":
+        attrs["nearest_mode"] = "floor" if length > rows.shape[1] else "ceil"
+    inputs: list[Value] = [Value.of(rows.astype(np.float32)), Absent(), Absent()]
+    if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        start, end = _region(node, axis)
+        inputs[1] = Value.of(np.array([0, start, 1, end], np.float32))
+    if factor is None:
+        inputs.append(Value.of(np.array([len(rows), length], np.int64)))
+    else:
+        inputs[2] = Value.of(np.array([1, factor], np.float32))
+    probe = Node(
+        "Resize", inputs, [Value()], attrs, min(node.opset, NEWEST_OPSET) if node.opset in (11, 12) else 19
+    )
+    infer(probe)
+    result = fold(probe)[0]
+    assert result
+    require(result.sizes[1] == length, "the size and the scale of an axis disagree")
+    return result.data
+
+
+def sampled_positions(node: Node, axis: int) -> Array:
+    """Where along the axis each output of a nearest or linear Resize is taken from."""
+    ramp = np.arange(node.inputs[0].sizes[axis])
+    return resize_rows(node, axis, ramp[None])[0] if axis in resize_factors(node) else ramp
