@@ -7,7 +7,7 @@ from rewriter import Value, op, require, rule
 from ._numbers import LARGEST, odd_polynomial, require_float32
 
 
-@rule("Clip(x, low, high)", exactness="exact", stage="simplify")
+@rule("Clip(x, low, high)", stage="simplify")
 def simplify_clip(x: Value, low: float = -np.inf, high: float = np.inf) -> Value | None:
     """A Clip with no bound does nothing, and one from 0 upwards is Relu. Holds for finite x."""
     if high < LARGEST or x.dtype.kind != "f":
@@ -54,7 +54,7 @@ def leaky_relu_by_relus(x: Value, alpha: float) -> Value:
     return op.Relu(x) - op.Relu(-x) * alpha
 
 
-@rule("PRelu(x, slope)", exactness="exact")
+@rule("PRelu(x, slope)")
 def prelu_by_relus(x: Value, slope: Value) -> Value:
     """PRelu(x, slope) = relu(x) - slope * relu(-x), for a finite slope."""
     require(x.dtype.kind == "f")
@@ -78,6 +78,12 @@ def elu_with_unit_alpha(x: Value, alpha: float) -> Value | None:
 def selu_by_elu(x: Value, alpha: float, gamma: float) -> Value:
     """Selu(x) = gamma * Elu(x)."""
     return op.Elu(x, alpha=alpha) * gamma
+
+
+@rule("Celu(x, alpha=alpha)")
+def celu_by_elu(x: Value, alpha: float) -> Value:
+    """Celu(x) = alpha * Elu(x / alpha)."""
+    return op.Elu(x * (1 / alpha)) * alpha
 
 
 @rule("Softplus(x)")

@@ -34,9 +34,10 @@ def _deciding_inputs(condition: Value) -> str:
     while pending and len(seen) < 100:
         node = (value := pending.pop()).producer
         if node is None and not value.is_constant and value.is_static and value.size == 1:
-            compared = [
-                v for reader in value.readers if reader.op == "Equal" for v in reader.inputs if v.is_constant
-            ]
+            tests = [
+                reader for reader in value.outputs if reader.op == "Equal"
+            ]  # They may have been lowered since.
+            compared = [v for test in tests for v in test.inputs if v.is_constant and v.size == 1]
             options.append(f"--input-value {value.name}={compared[0].data.item() if compared else 'VALUE'}")
         pending += (fresh := [v for v in node.inputs if v not in seen] if node else [])
         seen.update(fresh)

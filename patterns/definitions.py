@@ -8,3 +8,9 @@ from rewriter.inlining import inline_definition
 def expand_definition(node: Node) -> list[Value]:
     """An operator that ONNX defines as a function equals that function's body."""
     return inline_definition(node)
+
+
+@rule("Attention(*_, **_)", stage="prepare")
+def expand_attention(node: Node) -> list[Value]:
+    """Attention equals its definition, which is expanded early so that its masking is seen as a whole."""
+    return inline_definition(node)

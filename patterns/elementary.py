@@ -156,3 +156,15 @@ def acosh_by_log(x: Value) -> Value:
 def atanh_by_log(x: Value) -> Value:
     """atanh(x) = log((1 + x) / (1 - x)) / 2."""
     return op.Log((x + 1) / (1 - x)) * 0.5
+
+
+@rule("Expm1(x)")
+def expm1_by_tanh(x: Value) -> Value:
+    """exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), which is accurate near 0."""
+    return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
+
+
+@rule("Log1p(x)")
+def log1p_by_log(x: Value) -> Value:
+    """log1p(x) = log(1 + x), to within 1e-6."""
+    return op.Log(x + 1)

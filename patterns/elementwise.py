@@ -21,9 +21,8 @@ def _is_whole_operand(x: Value, node: Node) -> bool:
     return not x.is_constant and padded_shape(x, node.output.rank) == node.output.shape
 
 
-def _whole_first(node: Node) -> tuple[Value, Value]:
+def _whole_first(node: Node, a: Value, b: Value) -> tuple[Value, Value]:
     """The operands, with a run-time one that is not broadcast first if they commute."""
-    a, b = node.inputs
     swaps = (
         node.op not in ("Sub", "Div")
         and not _is_whole_operand(a, node)
@@ -68,20 +67,20 @@ def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
     return b**-1 if is_one else b**-1 * a
 
 
-@rule(f"{_BINARY}(_, _)", exactness="exact")
-def uniform_constant_to_scalar(node: Node) -> Value | None:
+@rule(f"{_BINARY}(a, b)", exactness="exact")
+def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
     """A constant whose elements are all alike acts as a scalar, unless it broadcasts the other operand."""
-    x, constant = sorted(node.inputs, key=lambda value: value.is_constant)
+    x, constant = sorted((a, b), key=lambda value: value.is_constant)
     require(constant.is_constant and constant.rank and constant.size and _is_whole_operand(x, node))
     require((constant.data == constant.data.flat[0]).all())
     x, scalar = reshape(x, node.output.shape), constant.data.flat[0]
-    return op[node.op](scalar, x) if node.inputs[0] is constant else op[node.op](x, scalar)
+    return op[node.op](scalar, x) if a is constant else op[node.op](x, scalar)
 
 
-@rule(f"{_BINARY}(_, _)", exactness="exact")
-def broadcast_along_one_axis(node: Node) -> Value:
+@rule(f"{_BINARY}(a, b)", exactness="exact")
+def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value:
     """If an operand varies along one run of axes, the other is [before, run, after] to it."""
-    (x, y), shape = _whole_first(node), node.output.shape
+    (x, y), shape = _whole_first(node, a, b), node.output.shape
     require(_is_float(x) and _is_whole_operand(x, node))
     run = _spanned_axes(y, shape) or range(len(shape))
     if y.is_constant and y.size == 1:
@@ -95,10 +94,10 @@ def broadcast_along_one_axis(node: Node) -> Value:
     return reshape(op[node.op](reshape(x, [before, length, *[after] * len(tail)]), y), shape)
 
 
-@rule(f"{_BINARY}(_, _)", exactness="exact")
-def broadcast_first_operand(node: Node) -> Value:
+@rule(f"{_BINARY}(a, b)", exactness="exact")
+def broadcast_first_operand(node: Node, a: Value, b: Value) -> Value:
     """Broadcasting an operand is an Expand before the operator."""
-    x, y = _whole_first(node)
+    x, y = _whole_first(node, a, b)
     require(_is_float(x) and not x.is_constant and not _is_whole_operand(x, node))
     return op[node.op](expand(x, node.output.shape), y)
 
@@ -143,7 +142,7 @@ def mean_by_sum(*operands: Value) -> Value:
 @rule(f"{_UNARY}(x, *others, **_)", exactness="exact")
 def elementwise_on_a_row(node: Node, x: Value, *others: Value | None) -> Value | None:
     """An operator that works element by element does not mind the shape."""
-    if x.rank in (1, 2, 3, 4) or any(other and other.size != 1 for other in others):
+    if x.rank <= 4 or any(other and other.size != 1 for other in others):
         return None
     scalars = [other and reshape(other, []) for other in others]
     return reshape(rebuild(node, reshape(x, [1, product(x.shape)]), *scalars)[0], node.output.shape)

@@ -253,7 +253,7 @@ def compress_to_gather(x: Value, condition: Array, axis: int | None) -> Value:
 @rule("ReverseSequence(x, lengths, batch_axis=batch, time_axis=time)", exactness="exact")
 def reverse_sequence_by_gather(x: Value, lengths: Array, batch: int, time: int) -> Value:
     """With constant lengths, each sequence is a Gather of its own steps."""
-    require(len(lengths) <= MAX_STRETCHES and lengths.min() > 0)
+    require(len(lengths) <= MAX_STRETCHES)
     orders = [[*range(length - 1, -1, -1), *range(length, x.sizes[time])] for length in lengths]
     return concat(
         [op.Gather(narrow(x, batch, i, i + 1), order, axis=time) for i, order in enumerate(orders)], batch

@@ -72,7 +72,7 @@ def cast_like_to_cast(x: Value, like: Value, **rest: object) -> Value:
     return op.Cast(x, to=like.dtype, **rest)  # type: ignore[arg-type]
 
 
-@rule("Cast(x, **_)", exactness="exact")
+@rule("Cast(x, **_)")
 def make_whole_before_cast(node: Node, x: Value) -> Value | None:
     """A Cast to bool is 1 where x is not 0, and one to an integer type drops the fraction."""
     dtype = node.output.dtype
@@ -88,14 +88,14 @@ def make_whole_before_cast(node: Node, x: Value) -> Value | None:
     return op.Cast(op.Clip(truncated(x), low, high), to=dtype)
 
 
-@rule("Round(x)", exactness="exact")
+@rule("Round(x)")
 def round_by_offset(x: Value) -> Value:
     """Adding 2 ** 23 and taking it away again rounds half to even. Holds for finite x."""
     require_float32(x)
     return rounded(x)
 
 
-@rule("(Floor | Ceil)(x)", exactness="exact")
+@rule("(Floor | Ceil)(x)")
 def floor_by_rounding(node: Node, x: Value) -> Value:
     """floor(x) is the nearest whole number, less 1 where that lies above x. Holds for finite x."""
     require_float32(x)
@@ -142,7 +142,7 @@ def _along(parameter: Value, x: Value, axis: int) -> Value:
     )
 
 
-@rule("QuantizeLinear(x, scale, zero, axis=axis, saturate=_)", exactness="exact")
+@rule("QuantizeLinear(x, scale, zero, axis=axis, saturate=_)")
 def quantize_in_floats(node: Node, x: Value, scale: Value, zero: Value | None, axis: int) -> Value:
     """QuantizeLinear(x) = clip(round(x / scale) + zero) to the range of its type."""
     require_float32(x, scale)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rewriter import Node, Value, op, rebuild, require, rule
+from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.extents import extent
 
-from ._axes import expand
+from ._axes import expand, padded_shape
 from ._numbers import LARGEST, as_float, cast, equals, is_finite, magnified, step
 
 # For each operator that gives NaN outside its domain: the operand at fault, and a value inside it.
@@ -18,15 +18,33 @@ def _truth(ones_and_zeros: Value) -> Value:
     return op.Cast(ones_and_zeros, to=np.bool_)
 
 
-@rule("(Greater | Less | Equal)(a, b)", exactness="exact")
+def _is_infinite(x: Value) -> bool:
+    return x.is_constant and x.dtype.kind == "f" and bool(np.isinf(x.data).all())
+
+
+def _squeezed_in(x: Value) -> Value:
+    """Keeps the order of all floats, and makes the infinities finite."""
+    return op.Clip(x * 0.25, -0.375 * LARGEST, 0.375 * LARGEST)
+
+
+@rule("(Greater | Less | Equal)(a, b)")
 def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
-    """a > b where a - b > 0, and a == b where a - b is 0. Holds for finite operands."""
-    require(is_finite(a) and is_finite(b), "it compares with an infinity")
+    """a > b where a - b > 0, and a == b where a - b is 0. Holds unless both are infinite at run time."""
     a, b = as_float(a), as_float(b)
+    if _is_infinite(a) or _is_infinite(b):
+        a, b = _squeezed_in(a), _squeezed_in(b)
+    require(is_finite(a) and is_finite(b), "it compares with NaN, or with both numbers and infinities")
     return _truth(equals(a, b) if node.op == "Equal" else step(a - b if node.op == "Greater" else b - a))
 
 
-@rule("(GreaterOrEqual | LessOrEqual)(a, b)", exactness="exact")
+@rule("Equal(ReduceMax(x, axes, **rest), bound)", exactness="exact", stage="prepare")
+def all_minus_infinity(x: Value, axes: Value | None, bound: Array, **rest: int) -> Value:
+    """max(x) is -inf where max(x / 2) lies below every halved float. Pools take -inf for the lowest float."""
+    require(x.dtype == np.float32 and bound.size == 1 and bound.item() == -np.inf)
+    return op.Less(op.ReduceMax(x * 0.5, axes, **rest), np.full(bound.shape, -0.75 * LARGEST))
+
+
+@rule("(GreaterOrEqual | LessOrEqual)(a, b)")
 def compare_by_the_opposite(node: Node, a: Value, b: Value) -> Value:
     """a >= b is not a < b, unless either is NaN."""
     return op.Not(op.Less(a, b) if node.op == "GreaterOrEqual" else op.Greater(a, b))
@@ -68,7 +86,7 @@ def where_by_products(condition: Value, a: Value, b: Value) -> Value | None:
     return cast(chosen * as_float(a) + (1 - chosen) * as_float(b), a.dtype)
 
 
-@rule("Where(condition, a, b)", exactness="exact")
+@rule("Where(condition, a, b)")
 def where_by_extrema(condition: Value, a: Value, b: Value) -> Value | None:
     """With g = inf where c holds and -inf elsewhere, Where(c, a, b) = max(min(a, g), min(b, -g)), but for NaN."""
     require(a.dtype == np.float32 and not any(x.is_constant and np.isnan(x.data).any() for x in (a, b)))
@@ -82,16 +100,24 @@ def where_by_extrema(condition: Value, a: Value, b: Value) -> Value | None:
 def _guarded(x: Value, condition: Value, is_taken: bool, depth: int = 0) -> Value:
     """x where it is chosen, and something other than NaN elsewhere."""
     node = x.producer
-    if node is None or node.op not in _POINTWISE or depth == _MAX_GUARDED_DEPTH:
+    if node is None or depth == _MAX_GUARDED_DEPTH:
         return x
-    inputs = [_guarded(value, condition, is_taken, depth + 1) for value in node.inputs]
+    # A Softmax gives NaN for a row that is all -inf, and acts pointwise on rows that are chosen as a whole.
+    is_by_rows = node.op == "Softmax" and not node["flatten"] and condition.rank <= x.rank
+    if node.op not in _POINTWISE and not (is_by_rows and padded_shape(condition, x.rank)[node["axis"]] == 1):
+        return x
+    inputs = [v if is_by_rows else _guarded(v, condition, is_taken, depth + 1) for v in node.inputs]
     index, safe = _PARTIAL.get(node.op, (0, 0))
     operand = inputs[index]
     is_total = node.op == "Pow" and inputs[1].is_constant and (inputs[1].data % 1 == 0).all()
+    source = operand.producer
     is_guarded = (
-        operand.producer and operand.producer.op == "Where" and operand.producer.inputs[0] is condition
+        source
+        and source.op == "Where"
+        and source.inputs[0] is condition
+        and source.inputs[1 + is_taken].is_constant
     )
-    if node.op in _PARTIAL and not (is_total or is_guarded or operand.is_constant):
+    if (node.op in _PARTIAL or is_by_rows) and not (is_total or is_guarded or operand.is_constant):
         inputs[index] = op.Where(condition, operand, safe) if is_taken else op.Where(condition, safe, operand)
     return x if inputs == node.inputs else rebuild(node, *(None if v.is_absent else v for v in inputs))[0]
 

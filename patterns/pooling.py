@@ -35,11 +35,11 @@ def _shares_counted(node: Node) -> Array:
     return shares
 
 
-@rule("MaxPool(x, auto_pad='NOTSET', **_)", exactness="exact")
+@rule("MaxPool(x, auto_pad='NOTSET', **_)")
 def pad_before_max_pool(node: Node, x: Value) -> Value | None:
     """MaxPool's padding and `ceil_mode` are a Pad by the lowest number. Holds for finite x."""
     require(x.dtype.kind == "f" and not node.needs(1), "its indices are read" if node.needs(1) else "")
-    if not (any(node["pads"]) or node["ceil_mode"] or len(node.outputs) > 1):
+    if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or len(node.outputs) > 1):
         return None
     return _unpadded_pool(node, _fully_padded(node, float(np.finfo(x.dtype).min)), storage_order=0)
 
@@ -47,7 +47,7 @@ def pad_before_max_pool(node: Node, x: Value) -> Value | None:
 @rule("AveragePool(_, auto_pad='NOTSET', count_include_pad=counts_padding, **_)")
 def pad_before_average_pool(node: Node, counts_padding: int) -> Value | None:
     """AveragePool's padding and `ceil_mode` are a Pad by zeros, and a factor where not all of a window counts."""
-    if not (any(node["pads"]) or node["ceil_mode"] or counts_padding):
+    if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or counts_padding):
         return None
     result = _unpadded_pool(node, _fully_padded(node, 0), count_include_pad=0)
     if not any(overhang(node)) and (counts_padding or not any(node["pads"])):
@@ -59,7 +59,7 @@ def pad_before_average_pool(node: Node, counts_padding: int) -> Value | None:
 @rule("(MaxPool | AveragePool)(x, auto_pad='NOTSET', ceil_mode=0, dilations=dilations, **_)")
 def pool_by_slices(node: Node, x: Value, dilations: list[int]) -> Value | None:
     """With no padding, a pool combines shifted slices, one axis after another. Up to 64 taps an axis."""
-    if any(node["pads"]) or node.needs(1) or (set(dilations) == {1} and x.rank <= 5):
+    if any(node["pads"] + overhang(node)) or node.needs(1) or (set(dilations) == {1} and x.rank <= 5):
         return None
     require(max(node["kernel_shape"]) <= _MAX_TAPS, f"its window is longer than the limit of {_MAX_TAPS}")
     for axis, (span, dilation, stride) in enumerate(

@@ -142,7 +142,7 @@ def _is_peak(x: Value) -> Value:
     return 1 - step(op.ReduceMax(x, [1]) - x)
 
 
-@rule("(ArgMax | ArgMin)(x, axis=axis, select_last_index=last, keepdims=_)", exactness="exact")
+@rule("(ArgMax | ArgMin)(x, axis=axis, select_last_index=last, keepdims=_)")
 def position_of_extreme(node: Node, x: Value, axis: int, last: int) -> Value:
     """ArgMax is the first place at which x equals its maximum. Holds if that is finite."""
     x = reshape(as_float(x), around(x.sizes, axis))
@@ -151,13 +151,13 @@ def position_of_extreme(node: Node, x: Value, axis: int, last: int) -> Value:
     )
 
 
-@rule("Hardmax(x, axis=axis)", exactness="exact")
+@rule("Hardmax(x, axis=axis)")
 def hardmax_by_argmax(x: Value, axis: int) -> Value:
     """Hardmax is 1 at the ArgMax along the axis, and 0 elsewhere."""
     return cast(one_hot(as_float(op.ArgMax(x, axis=axis)), x.sizes[axis], axis), x.dtype)
 
 
-@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)", exactness="exact")
+@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
 def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
     """TopK takes the maximum, sinks it below all else, and repeats. Holds for finite x, and k up to 64."""
     require(0 < k <= _MAX_TOP, f"k is past the limit of {_MAX_TOP}")

@@ -10,19 +10,18 @@ from ._axes import around, concat, expand, narrow, padded_shape, reshape, runs, 
 _MAX_COPIES = 16  # In one Concat.
 
 
-def _repeated_runs(x: Value, node: Node) -> list[tuple[int, ...]]:
+def _repeated_runs(x: Value, node: Node) -> list[tuple[int, int, int]]:
     """For each run of broadcast axes, the last first: the elements before it, its length, and those after it."""
-    shape, have = node.output.sizes, padded_shape(x, node.output.rank)
-    grown = [size != 1 for size in shape]
-    groups = runs([have[axis] == 1 and (grown[axis] or None) for axis in range(len(shape))])
+    pairs = zip(padded_shape(x, node.output.rank), node.output.sizes, strict=True)
+    have, want = zip(*[(1, 1), *(pair for pair in pairs if pair[1] != 1)], strict=True)
     return [
         (
             int(product(have[: run[0]])),
-            int(product(shape[run[0] : run[-1] + 1])),
-            int(product(shape[run[-1] + 1 :])),
+            int(product(want[run[0] : run[-1] + 1])),
+            int(product(want[run[-1] + 1 :])),
         )
-        for run in reversed(groups)
-        if have[run[0]] != shape[run[0]]
+        for run in reversed(runs([a != b for a, b in zip(have, want, strict=True)]))
+        if have[run[0]] != want[run[0]]
     ]
 
 

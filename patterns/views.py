@@ -12,6 +12,12 @@ from ._numbers import as_float, cast
 _VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
 
 
+def _any_input() -> Value:
+    inputs = [x for x in current_site().inputs if x.is_static and x.rank and x.known_dtype is not None]
+    require(inputs, "no input has both axes and a fixed shape")
+    return inputs[0]
+
+
 @rule("Identity(x)", exactness="exact", stage="simplify")
 def drop_identity(x: Value) -> Value:
     """Identity(x) = x."""
@@ -61,13 +67,19 @@ def spell_out_shape(node: Node, x: Value, shape: list[int]) -> Value | None:
     return None if spelt_shape(x, node.output.shape) in (None, shape) else reshape(x, node.output.shape)
 
 
-@rule("Reshape(x, shape)", exactness="exact")
-def reshape_scalar(node: Node, x: Value, shape: list[int]) -> Value | None:
+@rule("Reshape(x, _)", exactness="exact")
+def scalar_by_sum(node: Node, x: Value) -> Value | None:
     """The sum of a single element is that element, as a scalar."""
-    if x.rank and shape:
+    return None if node.output.rank else cast(op.ReduceSum(as_float(x), keepdims=0), x.dtype)
+
+
+@rule("Reshape(x, _)", exactness="exact")
+def scalar_to_matrix_by_adding(node: Node, x: Value) -> Value | None:
+    """A scalar added to a 1x1 matrix of zeros takes on its shape."""
+    if x.rank or not node.output.rank:
         return None
-    total = op.ReduceSum(as_float(x), keepdims=0)
-    return cast(reshape(total, node.output.shape), x.dtype)
+    zero = at_run_time(Value.of(np.zeros((1, 1), np.float32)), _any_input())
+    return cast(reshape(zero + as_float(x), node.output.shape), x.dtype)
 
 
 @rule("Reshape(ReduceSum(x, keepdims=0), _)", exactness="exact", stage="simplify")
@@ -80,9 +92,7 @@ def skip_scalar(node: Node, x: Value) -> Value | None:
 def output_constant(constant: Value) -> Value:
     """A constant equals itself cut from the padding of an input."""
     require(constant.is_constant and constant.size)
-    inputs = [value for value in current_site().inputs if value.is_static and value.known_dtype is not None]
-    require(inputs, "no input has a fixed shape")
-    return cast(at_run_time(as_float(constant), inputs[0]), constant.dtype)
+    return cast(at_run_time(as_float(constant), _any_input()), constant.dtype)
 
 
 @rule("Transpose(Transpose(x, perm=inner), perm=outer)", exactness="exact", stage="simplify")

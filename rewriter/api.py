@@ -59,7 +59,7 @@ def rewrite(
     with _naming(file):
         outcome = fit(file, Request(_at_opset(backend, opset), pins, opset, own_rules, weakest))
     if outcome.blockers:
-        goal = backend.name if backend else f"opset {opset}"
+        goal = backend.name if backend else f"opset {opset or default_opset(file.proto)}"
         raise UnsupportedModelError(
             f"{file.label} does not fit {goal}:\n{explain(outcome.blockers)}", outcome.blockers
         )

@@ -19,11 +19,14 @@ from .legalizer import Legalizer
 from .library import RuleSet, builtin_rules
 from .model import Model, Pins
 from .opsets import move
+from .pattern import Call
 from .pins import describe_free_inputs, pin_batch
 from .reading import default_opset
 from .reports import Blocker
 from .rewriting import Exactness, Rule
-from .target import Target
+from .target import Evidence, Target
+
+_ANY_BACKEND = Target("its own opset", "Whatever can be written down", Evidence.DOCUMENTED)
 
 
 @dataclass(frozen=True)
@@ -81,14 +84,14 @@ def _attempt(file: ModelFile, request: Request) -> Outcome:
     if not is_asked and not (request.target and any(find_blockers(file, request.target))):
         model.frozen.clear()
         return Outcome(job, request.pins, None)
-    if request.target is None:
-        return Outcome(job, request.pins, model.to_proto())
-    job.target = request.target.for_model(model.interface())
-    _Pipeline(job, job.target, request, own_rules).run(model.graph)
+    target = request.target or _ANY_BACKEND
+    job.target = target.for_model(model.interface())
+    pipeline = _Pipeline(job, job.target, request, own_rules)
+    pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
     blockers = list(refused_nodes(model.graph, job.target, with_pairs=False)) if job.advice else []
     proto = None if blockers or job.blockers else model.to_proto()
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
-    blockers = list(find_blockers(ModelFile(proto), request.target)) if proto else blockers
+    blockers = list(find_blockers(ModelFile(proto), target)) if proto else blockers
     blockers = job.blockers + [_advised(blocker, job) for blocker in blockers]
     return Outcome(job, request.pins, None if blockers else proto, blockers)
 
@@ -100,9 +103,13 @@ def _advised(blocker: Blocker, job: Job) -> Blocker:
 
 
 def _apply_in_all_scopes(job: Job, graph: Graph, rules: RuleSet) -> None:
+    def edit(inner: Graph) -> None:
+        _apply_in_all_scopes(job, inner, rules)
+        Legalizer(job, _ANY_BACKEND, RuleSet(builtin_rules())).run(inner)  # A subgraph is written at once.
+
     if rules:
         job.apply_everywhere(graph, rules)
-        job.model.edit_subgraphs(graph, lambda inner: _apply_in_all_scopes(job, inner, rules))
+        job.model.edit_subgraphs(graph, edit)
 
 
 class _Pipeline:
@@ -110,7 +117,7 @@ class _Pipeline:
         allowed = [rule for rule in builtin_rules() if rule.exactness <= request.weakest]
         self._job, self._target, self._own_rules = job, target, own_rules
         self._simplifications = RuleSet(rule for rule in allowed if rule.stage == "simplify")
-        self._preparations = RuleSet(rule for rule in allowed if rule.stage == "prepare")
+        self._preparations = RuleSet(rule for rule in allowed if rule.stage in ("simplify", "prepare"))
         self._legalizer = Legalizer(job, target, RuleSet(rule for rule in allowed if rule.stage != "prepare"))
         self._opset = request.opset
 
@@ -122,8 +129,8 @@ class _Pipeline:
         graph.opset = self._opset = self._opset or self._choose_opset(graph)
         for node in sweep(graph):
             move(node, graph.opset)
+        job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
         self._run_passes(graph, "bound_integers")
-        job.apply_everywhere(graph, self._preparations, where=self._is_near_refusal)
         self._legalizer.run(graph)
         if not job.advice:
             job.apply_everywhere(graph, self._simplifications, keep_legal=True)
@@ -134,8 +141,15 @@ class _Pipeline:
         if graph is job.model.graph:
             job.model.functions.clear()
 
-    def _is_near_refusal(self, node: Node) -> bool:
-        return any(near and self._target.refusal(near) for near in (node, *(v.producer for v in node.inputs)))
+    def keep_to_opset(self, graph: Graph) -> None:
+        """With no target, all that has to be lowered is what a rule built and the model's opset lacks."""
+        self._legalizer.run(graph)
+
+    def _is_called_for(self, rule: Rule, node: Node) -> bool:
+        """A preparation is, if the target refuses the root of its pattern or a node that it names just behind."""
+        behind = {op for part in rule.pattern.inputs if isinstance(part, Call) for op in part.operators}
+        near = [node, *(v.producer for v in node.inputs if v.producer and v.producer.op in behind)]
+        return rule.stage == "simplify" or any(map(self._target.refusal, near))
 
     def _run_passes(self, graph: Graph, *names: str) -> None:
         for name in names:

@@ -231,6 +231,10 @@ class Node(gs.Node):
         return self.inputs[: len(self.inputs) - len(self.captures)]
 
     @property
+    def captured(self) -> list[Value]:
+        return self.inputs[len(self.inputs) - len(self.captures) :]
+
+    @property
     def output(self) -> Value:
         return self.outputs[0]
 

@@ -136,10 +136,16 @@ def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
 
 def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
     spelling = spell_newest(node)
+    if (
+        node.op == "Range"
+    ):  # ONNX Runtime also takes vectors of one element, and ONNX's own functions pass some.
+        spelling.inputs = [
+            Value.of(v.data.reshape(())) if v.is_constant and v.size == 1 else v for v in spelling.inputs
+        ]
     assert spelling.signature
     inputs = ["" if value.is_absent else f"\0in{index}" for index, value in enumerate(spelling.inputs)]
     outputs = ["" if value.is_absent else f"\0out{index}" for index, value in enumerate(node.outputs)]
-    named = dict(zip([*inputs, *node.captures], node.inputs, strict=True))
+    named = dict(zip([*inputs, *node.captures], spelling.inputs + node.captured, strict=True))
     named.pop("", None)
     try:
         found = onnx.shape_inference.infer_node_outputs(

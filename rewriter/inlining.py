@@ -19,7 +19,7 @@ from .scopes import in_running_order, subgraphs
 def inline_subgraph(node: Node, attribute: str, inputs: Sequence[Value] = ()) -> list[Value]:
     """The outputs of one of the node's subgraphs for these inputs."""
     body: onnx.GraphProto = node.attrs[attribute]
-    scope = dict(zip(node.captures, node.inputs[len(node.operands) :], strict=True))
+    scope = dict(zip(node.captures, node.captured, strict=True))
     for value in open_graph(body, node.body_opset, {}).initializers:
         scope[value.name], value.name = value, ""
     scope.update(zip((declared.name for declared in body.input), inputs, strict=True))

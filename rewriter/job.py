@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from .builder import Site, building
 from .errors import Declined, RuleError
-from .graph import Graph, Node, Value, can_be_renamed
-from .inference import sweep
+from .graph import Graph, Node, Value, can_be_renamed, nodes_behind
+from .inference import fingerprint, sweep
 from .library import RuleSet
 from .model import Model
 from .reports import Blocker
@@ -48,13 +50,17 @@ class Job:
         return node.outputs
 
     def apply_everywhere(
-        self, graph: Graph, rules: RuleSet, keep_legal: bool = False, where: Callable[[Node], bool] = bool
+        self,
+        graph: Graph,
+        rules: RuleSet,
+        keep_legal: bool = False,
+        where: Callable[[Rule, Node], bool] = lambda *_: True,
     ) -> None:
         """Applies the rules wherever they match, also to their own results, until none does."""
         with self.building(graph, self.only_legal if keep_legal else None):
             for node in sweep(graph) if rules else ():
                 for rule in rules.rooted_at(node.op):
-                    if where(node) and self._try(rule, node, graph):
+                    if where(rule, node) and self._try(rule, node, graph):
                         break
 
     def _try(self, rule: Rule, node: Node, graph: Graph) -> bool:
@@ -63,7 +69,7 @@ class Job:
             results = rule.apply(node, assumed if rule.stage == "lower" else None)
         except Declined:
             return False
-        if is_in_vain(node, results):
+        if is_in_vain(node, results) or (rule.is_builtin and _is_rebuilt(node, results)):
             return False
         lineage = (*node.lineage, rule.name)
         if len(lineage) > MAX_RULE_DEPTH:
@@ -81,3 +87,12 @@ def is_in_vain(node: Node, results: Sequence[Value | None]) -> bool:
     """Whether the node is an Identity that a graph output needs for its name, and would come back."""
     is_forwarding = node.op == "Identity" and results[0] is node.inputs[0]
     return is_forwarding and node.output.is_output and not can_be_renamed(node.inputs[0])
+
+
+def _is_rebuilt(node: Node, results: Sequence[Value | None]) -> bool:
+    """Whether a rule that puts a node into a standard form found it in that form already."""
+    built = nodes_behind(results)
+    if len(built) != 1 or fingerprint(built[0]) != fingerprint(node):
+        return False
+    pairs = zip(node.inputs, built[0].inputs, strict=True)
+    return all(a is b or a.is_absent or (a.is_constant and np.array_equal(a.data, b.data)) for a, b in pairs)

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from .dims import Dim, Size
+from .errors import Declined, UnsupportedModelError
 from .graph import Array, Graph, Node, Value
 from .inference import infer, sweep, type_of
 from .reading import default_opset, open_graph, read_nodes, read_subgraph
@@ -86,8 +87,13 @@ class Model:
                 continue
             for attribute in node.subgraphs:
                 edit(inner := read_subgraph(node, attribute))
-                node.attrs[attribute] = onnx.GraphProto()
-                write_graph(inner, self.names, node.attrs[attribute])
+                try:
+                    write_graph(inner, self.names, written := onnx.GraphProto())
+                except Declined as reason:
+                    raise UnsupportedModelError(
+                        f"a subgraph of {node.op} {node.name!r} cannot be written: {reason}"
+                    ) from None
+                node.attrs[attribute] = written
             node.is_verbatim, node.body_opset = False, inner.opset
             infer(node)
 

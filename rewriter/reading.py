@@ -90,7 +90,7 @@ def _read_constant(proto: onnx.NodeProto, value: Value) -> None:
 
 def read_subgraph(node: Node, attribute: str) -> Graph:
     """One of a node's subgraphs, which sees all that is now known of the outer values."""
-    outer = dict(zip(node.captures, node.inputs[len(node.operands) :], strict=True))
+    outer = dict(zip(node.captures, node.captured, strict=True))
     graph = open_graph(node.attrs[attribute], node.body_opset, {})
     for name, value in outer.items():
         graph.captures[name] = Value(name)

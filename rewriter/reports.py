@@ -65,6 +65,18 @@ class OutputAgreement:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """The first node that a backend gets wrong."""
+
+    node: str  # Its name, or that of its output if it has none.
+    op: str
+    output: str
+    error: float | None  # None where the backend fails, or gives another shape.
+    problem: str
+    neighbours: tuple[str, ...]  # The nodes before it without which it is right.
+
+
+@dataclass(frozen=True)
 class Verification:
     """True if every output agrees."""
 
@@ -72,6 +84,8 @@ class Verification:
     outputs: tuple[OutputAgreement, ...]
     inputs: str  # Where they came from.
     notices: tuple[str, ...] = ()
+    backend: str | None = None  # With its version, where the model ran on an installation of the user's.
+    fault: Fault | None = None
 
     def __bool__(self) -> bool:
         return self.agrees

@@ -62,7 +62,7 @@ def in_running_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> 
                 raise InvalidModelError(f"two nodes both produce {name!r}")
     ordered: dict[int, None] = {}
     for first in range(len(nodes)):
-        path = {} if first in ordered else {first: _names_read(nodes[first])}
+        path = {} if first in ordered else {first: names_read(nodes[first])}
         while path:
             index = next(reversed(path))
             wanted = next(path[index], None)
@@ -76,11 +76,11 @@ def in_running_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> 
             elif producers[wanted] in path:
                 raise InvalidModelError(f"the graph has a cycle through {wanted!r}")
             elif producers[wanted] not in ordered:
-                path[producers[wanted]] = _names_read(nodes[producers[wanted]])
+                path[producers[wanted]] = names_read(nodes[producers[wanted]])
     return [nodes[index] for index in ordered]
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     return filter(None, (*node.input, *captured_names(node)))
 
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import onnx
 
 from .agreement import errors, tolerance_for
+from .backend import Backend, BackendFailure
 from .errors import UsageError
 from .feeds import Feed, FeedMaker, FeedSource, read_feed
 from .graph import Array
 from .model import Pins
 from .pins import declared_sizes, fed_inputs
+from .profiles.opencv.calling import as_returned
 from .reports import OutputAgreement, Verification
 from .runtime import RuntimeRefusal, Session
 
@@ -74,6 +77,12 @@ class Reference:
         first, *others = self._probes
         alike = [run for run in others if all(v.shape == first.feed[k].shape for k, v in run.feed.items())]
         return not alike or any(not _is_same(run.outputs[index], first.outputs[index]) for run in alike)
+
+    def failure(self, notice: str) -> Verification:
+        failed = [
+            OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in self.names
+        ]
+        return Verification(False, tuple(failed), self.origin, (notice,))
 
     def compare(self, names: Sequence[str], results: Sequence[Sequence[Any]]) -> Verification:
         """`results` holds, for each of the runs, the outputs of those names."""
@@ -148,8 +157,33 @@ def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verif
             session.run({k: v for k, v in run.feed.items() if k in accepted}) for run in reference.runs
         ]
     except RuntimeRefusal as error:
-        failed = [
-            OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in reference.names
-        ]
-        return Verification(False, tuple(failed), reference.origin, (f"ONNX Runtime refuses it: {error}",))
+        return reference.failure(f"ONNX Runtime refuses it: {error}")
     return reference.compare([value.name for value in candidate.graph.output], results)
+
+
+def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend: Backend) -> Verification:
+    names = [value.name for value in candidate.graph.output]
+    wanted = [
+        [dict(zip(reference.names, run.outputs, strict=True)).get(name) for name in names]
+        for run in reference.runs
+    ]
+    try:
+        results = results_on(backend, candidate, [run.feed for run in reference.runs], wanted)
+    except BackendFailure as error:
+        return replace(reference.failure(f"It fails on {backend}: {error}"), backend=str(backend))
+    return replace(reference.compare(names, results), backend=str(backend))
+
+
+def results_on(
+    backend: Backend, model: onnx.ModelProto, feeds: Sequence[Feed], wanted: Sequence[Sequence[Any]]
+) -> list[list[Array]]:
+    """What the backend gives for each feed, in the form of the wanted outputs where it is only that that differs."""
+    results: list[list[Array]] = []
+    for _, alike in groupby(feeds, lambda feed: [value.shape for value in feed.values()]):
+        results += backend.run(model, list(alike))
+    if backend.library != "opencv":
+        return results
+    return [
+        [as_returned(a, b) if isinstance(b, np.ndarray) else a for a, b in zip(got, want, strict=True)]
+        for got, want in zip(results, wanted, strict=True)
+    ]

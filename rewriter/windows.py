@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .dims import is_static
 from .errors import require
 from .folding import fold
 from .graph import Absent, Array, Node, Value
@@ -42,12 +43,12 @@ def padding(node: Node) -> tuple[list[int], list[int]]:
 
 
 def overhang(node: Node) -> list[int]:
-    """How far `ceil_mode` lets the last window reach past the padding of each axis."""
-    if not node["ceil_mode"]:
+    """How far the last window reaches past the padding of each axis, by `ceil_mode` or by being too long."""
+    if not node["ceil_mode"] and not is_static(node.inputs[0].shape[2:]):
         return [0] * len(spans(node))
     axes = zip(
-        node.inputs[0].sizes[2:],
-        node.output.sizes[2:],
+        map(int, node.inputs[0].shape[2:]),
+        map(int, node.output.shape[2:]),
         node["strides"],
         spans(node),
         *padding(node),
@@ -94,6 +95,7 @@ def resize_rows(node: Node, axis: int, rows: Array, **changes: Any) -> Array:
     require(length != rows.shape[1], "an axis is resampled to its own length")
     attrs = {name: value for name, value in node.attrs.items() if name != "axes"}
     attrs |= {"keep_aspect_ratio_policy": "stretch", **changes}
+    attrs["exclude_outside"] &= attrs["mode"] == "cubic" or attrs["antialias"]
     if attrs["nearest_mode"] == "legacy":
         attrs["nearest_mode"] = "floor" if length > rows.shape[1] else "ceil"
     inputs: list[Value] = [Value.of(rows.astype(np.float32)), Absent(), Absent()]

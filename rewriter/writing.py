@@ -66,7 +66,7 @@ def _write_node(node: Node, names: Names, proto: onnx.NodeProto) -> list[Value]:
             copy_fields(node.source, proto, but=_NODE_CONTENT)
     if node.name != proto.name:
         proto.name = node.name
-    captured = node.inputs[len(node.operands) :]
+    captured = node.captured
     rename_captures(proto, dict(zip(node.captures, named(captured, "constant"), strict=True)))
     return inputs + captured
 

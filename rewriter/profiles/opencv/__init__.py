@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ...target import Evidence, Target, limits_in
 from . import arithmetic, files, free_sizes, fusion, layout, tensors, windows
-from .advice import calling_advice
+from .calling import calling_advice
 
 _OPERATORS = """
     Add AveragePool BatchNormalization Cast Clip Concat Constant Conv ConvTranspose Div Dropout Elu Flatten Gemm
@@ -25,6 +27,6 @@ TARGETS = (
         preferred_opsets=(10, 11),
         ignores_overrides=True,
         exact_integers=2**24,
-        advice=calling_advice,
+        advice=partial(calling_advice, (4, 5)),
     ),
 )

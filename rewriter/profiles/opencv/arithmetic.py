@@ -7,7 +7,7 @@ import onnx
 from ...dims import Shape
 from ...graph import Node, Value
 from ...target import Effect, limit
-from .tensors import live_inputs
+from .tensors import adds_scalar, live_inputs
 
 ARITHMETIC = "Add Div Mul Sub Sum"
 
@@ -69,7 +69,7 @@ def constant_offset_axes(node: Node) -> bool:
 def live_broadcast(node: Node) -> bool:
     """Run-time operands need one shape, but for a second one of Add or Mul that varies along the axes from 1 on."""
     operands = live_inputs(node)
-    if all(value.shape == operands[0].shape for value in operands):
+    if all(value.shape == operands[0].shape for value in operands) or adds_scalar(node):
         return False
     x, y = operands[:2]
     return node.op not in ("Add", "Mul") or x.rank != y.rank or not _runs_along(y.shape, x.shape, 1)

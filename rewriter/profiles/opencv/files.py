@@ -9,7 +9,7 @@ import onnx
 from ...files import ModelFile
 from ...graph import Value
 from ...target import Effect, Scope, limit
-from .tensors import UNARY
+from .tensors import is_pointwise
 
 _MAX_CHANNELS = 512
 _STORABLE = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64)
@@ -63,7 +63,7 @@ def rank_three_input(value: Value) -> bool:
     pending = [value] if looks_like_an_image(value.shape) else []
     while pending:
         for reader in pending.pop().readers:
-            if reader.op in UNARY or reader.op in ("Cast", "Identity"):
+            if is_pointwise(reader):
                 pending.append(reader.output)
             elif reader.op != "Reshape" or not reader["shape"].is_constant or 0 in reader["shape"].data:
                 return True

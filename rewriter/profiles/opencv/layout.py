@@ -78,3 +78,9 @@ def pad_form(node: Node) -> bool:
     return x.rank != 4 or any(
         pad and (axis % 4 < 2 or pad >= x.shape[axis % 4]) for axis, pad in enumerate(pads)
     )
+
+
+@limit(Effect.WRONG, "Concat")
+def single_part(node: Node) -> bool:
+    """A Concat of one part can leave its result unwritten."""
+    return len(node.inputs) == 1

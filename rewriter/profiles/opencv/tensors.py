@@ -9,7 +9,7 @@ from ...graph import Node, Value
 from ...target import Effect, limit
 
 _MOVES = frozenset(("Cast", "Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"))  # fmt: skip
-UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
+_UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
 _TAKE_SEVERAL_TENSORS = frozenset(("Add", "Concat", "Div", "MatMul", "Max", "Mul", "Sub", "Sum"))
 
 
@@ -62,23 +62,36 @@ def empty_tensor(node: Node) -> bool:
     return any(0 in value.shape for value in _live_tensors(node))
 
 
+def is_pointwise(node: Node) -> bool:
+    """Whether the node is a function of one run-time tensor that never looks at its shape."""
+    if node.op in ("Add", "Div", "Mul", "Sub"):
+        return any(value.is_constant and value.size == 1 for value in node.inputs)
+    return node.op in _UNARY or node.op in ("Cast", "Identity")
+
+
+def _is_fed_scalar(value: Value) -> bool:
+    while value.rank == 0 and value.producer and is_pointwise(value.producer):
+        value = live_inputs(value.producer)[0]
+    return value.rank == 0 and value.producer is None
+
+
+def adds_scalar(node: Node) -> bool:
+    return node.op == "Add" and [value.shape for value in live_inputs(node)] == [(1, 1), ()]
+
+
 @limit(Effect.REFUSED)
 def scalar(node: Node) -> bool:
-    """There are no scalars. Only a ReduceSum over all axes can make one, or pass one on to a Reshape."""
-    if all(value.rank for value in _live_tensors(node)) or node.op in ("Cast", "Identity"):
+    """Only a reduction of everything makes a scalar. One that is fed gets a shape only by an Add to a 1x1 matrix."""
+    if all(value.rank for value in _live_tensors(node)) or is_pointwise(node) or adds_scalar(node):
         return False
-    if node.op.startswith("Reduce"):
-        return node["axes"] is not None
-    source = node.inputs[0].producer
-    return not (node.op == "Reshape" and node.output.rank and source and source.op == "ReduceSum")
+    is_reduction = node.op.startswith("Reduce") and node["axes"] is None
+    return not (is_reduction or (node.op == "Reshape" and node.output.rank)) or _is_fed_scalar(node.inputs[0])
 
 
 @limit(Effect.WRONG)
 def vector(node: Node) -> bool:
     """A vector becomes a matrix of one column, which upsets whatever counts axes."""
-    if node.op in UNARY or node.op in ("Cast", "Identity", "Reshape") or node.op.startswith("Reduce"):
-        return False
-    if node.op in ("Add", "Div", "Mul", "Sub") and any(v.is_constant and v.size == 1 for v in node.inputs):
+    if is_pointwise(node) or node.op.startswith(("Reshape", "Reduce")):
         return False
     return any(value.rank == 1 for value in _live_tensors(node))
 

@@ -7,7 +7,7 @@ import numpy as np
 from ...dims import Dim
 from ...graph import Array, Node
 from ...target import Effect, limit
-from ...windows import padding, resize_factors, sampled_positions
+from ...windows import overhang, padding, resize_factors, sampled_positions
 from .arithmetic import is_from_pytorch
 
 _POOLS = "AveragePool MaxPool"
@@ -22,8 +22,14 @@ def kernel_shape(node: Node) -> bool:
 
 @limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool")
 def spatial_rank(node: Node) -> bool:
-    """Windows have two axes, or three outside ConvTranspose. One axis works only on some releases."""
-    return node.inputs[0].rank not in ((4,) if node.op == "ConvTranspose" else (4, 5))
+    """Windows have two axes, or three in Conv and in pools that are not global. One works only on some releases."""
+    return node.inputs[0].rank not in ((4, 5) if node.op in ("Conv", "AveragePool", "MaxPool") else (4,))
+
+
+@limit(Effect.WRONG, "ConvTranspose")
+def padded_pointwise_deconvolution(node: Node) -> bool:
+    """With a 1x1 kernel and stride 1, ConvTranspose overlooks its `pads`."""
+    return set(node["kernel_shape"] + node["strides"]) == {1} and any(node["pads"])
 
 
 @limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}")
@@ -57,8 +63,8 @@ def output_padding(node: Node) -> bool:
 
 @limit(Effect.WRONG, _POOLS)
 def ceil_mode(node: Node) -> bool:
-    """`ceil_mode` is ignored."""
-    return bool(node["ceil_mode"])
+    """`ceil_mode` is ignored, and no window may reach past the padding."""
+    return any(overhang(node))
 
 
 @limit(Effect.REFUSED, "MaxPool")
@@ -142,13 +148,7 @@ def nearest_sampling(node: Node) -> bool:
     return node["mode"] == "nearest" and not _is_sampled_alike(node, "round" if is_aligned else "floor")
 
 
-@limit(Effect.WRONG, "Resize", when=is_from_pytorch)
-def linear_sampling_from_pytorch(node: Node) -> bool:
-    """In a model from PyTorch, a linear Resize always samples at half pixels."""
-    return node["mode"] == "linear" and not _is_sampled_alike(node, "half_pixel")
-
-
-@limit(Effect.WRONG, "Resize", when=lambda model: not is_from_pytorch(model))
+@limit(Effect.WRONG, "Resize")
 def linear_sampling(node: Node) -> bool:
     """A linear Resize must spell out pytorch_half_pixel, align_corners or asymmetric, and scale by its sizes."""
     if node["mode"] != "linear":
