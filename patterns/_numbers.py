@@ -51,7 +51,8 @@ def step(x: Value) -> Value:
 
 def equals(a: Value, b: Value | np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Value:
     """1 where a == b, else 0, for finite numbers."""
-    return op.Relu(1 - magnified(op.Abs(a - b)))
+    distance = op.Abs(a - b)
+    return op.Relu(1 - distance) if extent(distance).is_whole else 1 - step(distance)
 
 
 def one_hot(indices: Value, length: int, axis: int) -> Value:

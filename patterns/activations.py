@@ -29,13 +29,20 @@ def merge_clips(
 def clip_by_extrema(x: Value, low: Value | None, high: Value | None) -> Value:
     """Clip(x, low, high) = min(max(x, low), high)."""
     require(x.dtype.kind == "f")
-    if low:
+    if low and not (low.is_constant and low.data == -np.inf):
         x = op.Relu(x) if low.is_constant and low.data == 0 else op.Max(x, low)
-    return op.Min(x, high) if high else x
+    return op.Min(x, high) if high and not (high.is_constant and high.data == np.inf) else x
+
+
+@rule("Relu(x)", exactness="exact")
+def relu_by_clip(x: Value) -> Value:
+    """relu(x) = Clip(x, 0, inf)."""
+    require(x.dtype.kind == "f")
+    return op.Clip(x, 0, np.inf)
 
 
 @rule("Relu(x)", exactness="exact", stage="fallback")
-def relu_by_clip(x: Value) -> Value:
+def relu_by_max(x: Value) -> Value:
     """relu(x) = max(x, 0)."""
     require(x.dtype.kind == "f")
     return op.Max(x, 0)

@@ -115,7 +115,7 @@ def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
     """Max and Min with one number are a Clip on one side."""
     require(bound.size == 1 and _is_float(x))
     x = reshape(x, node.output.shape)
-    return op.Clip(x, bound.item()) if node.op == "Max" else op.Clip(x, None, bound.item())
+    return op.Clip(x, bound.item(), np.inf) if node.op == "Max" else op.Clip(x, -np.inf, bound.item())
 
 
 @rule("Min(a, b)", exactness="exact")

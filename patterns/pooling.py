@@ -49,6 +49,7 @@ def pad_before_average_pool(node: Node, counts_padding: int) -> Value | None:
     """AveragePool's padding and `ceil_mode` are a Pad by zeros, and a factor where not all of a window counts."""
     if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or counts_padding):
         return None
+    require(node["ceil_mode"] or not any(overhang(node)), "its window is longer than its padded input")
     result = _unpadded_pool(node, _fully_padded(node, 0), count_include_pad=0)
     if not any(overhang(node)) and (counts_padding or not any(node["pads"])):
         return result

@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 
 from .analysis import find_blockers
+from .audit import Audit, RuleAtFault
 from .driver import Outcome, Request, fit
 from .errors import InvalidModelError, UnsupportedModelError, UsageError, VerificationError
 from .feeds import FeedSource
@@ -56,8 +57,9 @@ def rewrite(
     own_rules = _read_rules(rules)
     file = load(model)
     pins = read_pins(file.proto, input_shapes, input_values)
+    request = Request(_at_opset(backend, opset), pins, opset, own_rules, weakest)
     with _naming(file):
-        outcome = fit(file, Request(_at_opset(backend, opset), pins, opset, own_rules, weakest))
+        outcome = fit(file, request)
     if outcome.blockers:
         goal = backend.name if backend else f"opset {opset or default_opset(file.proto)}"
         raise UnsupportedModelError(
@@ -69,7 +71,7 @@ def rewrite(
         for rule in own_rules
         if rule.exactness > weakest
     ]
-    verification = _verified(file, outcome, inputs) if result and verify else None
+    verification = _verified(file, request, outcome, inputs) if result and verify else None
     if result is None:
         result = onnx.ModelProto()
         result.CopyFrom(file.proto)
@@ -117,7 +119,9 @@ def _naming(file: ModelFile) -> Iterator[None]:
         raise InvalidModelError(f"{file.label}: {error}") from None
 
 
-def _verified(file: ModelFile, outcome: Outcome, inputs: FeedSource | None) -> Verification | None:
+def _verified(
+    file: ModelFile, request: Request, outcome: Outcome, inputs: FeedSource | None
+) -> Verification | None:
     assert outcome.proto
     try:
         reference = Reference(file.proto, outcome.pins, inputs)
@@ -127,10 +131,25 @@ def _verified(file: ModelFile, outcome: Outcome, inputs: FeedSource | None) -> V
     verification = verify_on_runtime(reference, outcome.proto)
     if not verification:
         problems = [f"the output {o.name!r} {o.problem}" for o in verification.outputs if not o.agrees]
-        detail = " ".join([f"{'; '.join(problems)}.", *verification.notices])
+        detail = " ".join(
+            [
+                f"{'; '.join(problems)}.",
+                *verification.notices,
+                _blame(file, replace(request, pins=outcome.pins), reference),
+            ]
+        ).strip()
         raise VerificationError(f"{file.label} was rewritten, but {detail}")
     outcome.job.notices += verification.notices
     return verification
+
+
+def _blame(file: ModelFile, request: Request, reference: Reference) -> str:
+    try:
+        for run in reference.runs:
+            fit(file, replace(request, observe=Audit(run.feed)))
+    except RuleAtFault as fault:
+        return str(fault)
+    return "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
 
 
 def check(model: ModelSource, target: TargetSource) -> CheckReport:

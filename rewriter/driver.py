@@ -13,8 +13,8 @@ from .analysis import find_blockers, refused_nodes
 from .cost import cost
 from .files import ModelFile
 from .graph import Graph, Node
-from .inference import sweep
-from .job import Job
+from .inference import TypeConflict, sweep
+from .job import Job, Observer
 from .legalizer import Legalizer
 from .library import RuleSet, builtin_rules
 from .model import Model, Pins
@@ -36,6 +36,7 @@ class Request:
     opset: int | None = None
     rules: Sequence[Rule] = ()
     weakest: Exactness = Exactness.ROUNDING
+    observe: Observer = lambda *_: None
 
 
 @dataclass
@@ -49,7 +50,12 @@ class Outcome:
 def fit(file: ModelFile, request: Request) -> Outcome:
     """Tries the model as it is, and gives up one freedom after another until it fits."""
     for pins, notice in _concessions(file.proto, request):
-        outcome = _attempt(file, replace(request, pins=pins))
+        try:
+            outcome = _attempt(file, replace(request, pins=pins))
+        except TypeConflict:
+            if not notice:
+                raise
+            break  # The model does not run on a batch of 1.
         if not outcome.blockers:
             outcome.job.notices += filter(None, [notice, _frozen_notice(outcome.job.model.frozen)])
             return outcome
@@ -77,7 +83,10 @@ def _frozen_notice(names: list[str]) -> str:
 
 def _attempt(file: ModelFile, request: Request) -> Outcome:
     model = Model(file.proto, request.pins)
-    job, own_rules = Job(model, None), RuleSet(r for r in request.rules if r.exactness <= request.weakest)
+    job, own_rules = (
+        Job(model, None, request.observe),
+        RuleSet(r for r in request.rules if r.exactness <= request.weakest),
+    )
     _apply_in_all_scopes(job, model.graph, own_rules)
     is_asked = job.applied or request.pins.shapes or request.pins.values
     is_asked = is_asked or request.opset not in (None, default_opset(file.proto))

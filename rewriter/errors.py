@@ -41,6 +41,10 @@ class Declined(Exception):
     """A rule does not hold here. The engine catches this and keeps the reason for the report."""
 
 
+class Interruption(Exception):
+    """The engine's own way out through rules that are still running."""
+
+
 def require(condition: object, reason: str = "") -> None:
     """Declines the running rule unless `condition` holds. The reason, if any, is shown to the user."""
     if not condition:

@@ -184,10 +184,8 @@ def _transfer(assumed: float, value: Value, parts: Sequence[Extent]) -> Extent:
         return _of_data(value.data) if value.size <= _MAX_SCANNED else Extent()
     node, dtype, found = value.producer, value.known_dtype, Extent()
     try:
-        if node and node.op in _TRANSFERS and value is node.output:
+        if node and node.op in _TRANSFERS and (value is node.output or node.op == "Split"):
             found = _TRANSFERS[node.op](node, parts)
-        elif node and node.op == "Split":
-            found = parts[0]
         elif node and node.op in ("TopK", "MaxPool"):
             found = Extent(0, node.inputs[0].size, 1)
     except Declined:
@@ -215,7 +213,19 @@ def _rounded_outwards(extent: Extent) -> Extent:
 
 def extents_assuming(bound: float) -> Dataflow[Extent]:
     """With integer inputs, and floats that are cast to integers, taken to lie within the bound."""
-    return Dataflow(partial(_transfer, bound))
+    return Dataflow(partial(_transfer, bound), _TRANSFERS)
 
 
 extent = extents_assuming(math.inf)
+
+
+def _is_made_infinite(value: Value, parts: Sequence[bool]) -> bool:
+    if value.is_constant:
+        return value.dtype.kind == "f" and not (np.abs(value.data) < 2.0**64).all()
+    return any(parts[:1] if value.producer and value.producer.op in _SELECTIONS.split() else parts)
+
+
+# Whether infinities are there by design, as in a mask, rather than by an accident of the input.
+may_be_infinite = Dataflow(
+    _is_made_infinite, {*_SELECTIONS.split(), "Add", "Concat", "Max", "Mul", "Neg", "Pad", "Slice", "Sub"}
+)

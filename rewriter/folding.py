@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -67,28 +67,31 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
     if node.op not in _BOUNDED_BY_THEIR_INPUT:
         growth = _bytes(outputs) > _bytes([value for value in node.inputs if not value.is_absent])
         require_constant_size(_bytes(outputs) if growth else 0, limit)
-    results = iter(_evaluate(node))
-    return [None if value.is_absent else Value.of(next(results)) for value in node.outputs]
+    return [None if data is None else Value.of(data) for data in evaluate(node, {})]
 
 
 def _bytes(values: Sequence[Value]) -> int:
     return sum(value.size * value.dtype.itemsize for value in values)
 
 
-def _evaluate(node: Node) -> list[Array]:
+def evaluate(node: Node, given: Mapping[Value, Array | None]) -> list[Array | None]:
+    """The node's outputs by ONNX Runtime, with the given content for inputs that are not constant."""
+    wanted = [value for value in node.outputs if not value.is_absent]
     # ONNX Runtime lags behind the newest opsets, and lacks kernels for some old ones.
-    for opset in dict.fromkeys((node.opset, 21, *range(23, NEWEST_OPSET))):
+    for opset in dict.fromkeys((node.opset, 21, *range(23, NEWEST_OPSET), 12)):
         try:
-            results = Session(_model_of(node, opset), threads=1).run({})
+            results = Session(_model_of(node, opset, given), threads=1).run({})
         except (Declined, RuntimeRefusal):
             continue
-        wanted = [value.dtype for value in node.outputs if not value.is_absent]
-        if [getattr(result, "dtype", None) for result in results] == wanted:
-            return results
+        if all(
+            getattr(result, "dtype", None) == value.dtype
+            for result, value in zip(results, wanted, strict=True)
+        ):
+            return [None if value.is_absent else results.pop(0) for value in node.outputs]
     raise Declined(f"ONNX Runtime cannot compute this {node.op}")
 
 
-def _model_of(node: Node, opset: int) -> onnx.ModelProto:
+def _model_of(node: Node, opset: int, given: Mapping[Value, Array | None]) -> onnx.ModelProto:
     spelling = spell(node, opset)
     inputs = ["" if value.is_absent else f"in{index}" for index, value in enumerate(spelling.inputs)]
     outputs = ["" if value.is_absent else f"out{index}" for index, value in enumerate(node.outputs)]
@@ -98,7 +101,7 @@ def _model_of(node: Node, opset: int) -> onnx.ModelProto:
         [],
         [helper.make_empty_tensor_value_info(name) for name in outputs if name],
         [
-            numpy_helper.from_array(v.data, name)
+            numpy_helper.from_array(v.data if (data := given.get(v)) is None else data, name)
             for name, v in zip(inputs, spelling.inputs, strict=True)
             if name
         ],

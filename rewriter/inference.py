@@ -14,7 +14,7 @@ from .errors import InvalidModelError
 from .graph import Graph, Node, Value
 from .opsets import complete, spell_newest
 from .schemas import NEWEST_OPSET, numpy_type, onnx_type, signature
-from .shapes import MAX_ENTRIES, symbolic_content, symbolic_shape
+from .shapes import MAX_ENTRIES, is_consistent, symbolic_content, symbolic_shape
 
 _READ_FLOAT_OPERANDS = ("OneHot", "Range", "Resize")
 _KEEP_THEIR_TYPE = ("GroupNormalization", "MeanVarianceNormalization")  # ONNX infers nothing for these.
@@ -56,8 +56,17 @@ def infer(node: Node) -> None:
     if node.op in _KEEP_THEIR_TYPE:
         node.output.known_dtype = node.inputs[0].known_dtype
     if not node.output.is_static and (shape := symbolic_shape(node)) is not None:
-        _learn_shape(node.output, shape)
+        _learn_shape(node.output, shape, is_weaker=True)
+    if not is_consistent(node):
+        raise _conflict(node, "the sizes do not agree")
     node.output.entries = symbolic_content(node)
+
+
+def _conflict(node: Node, cause: object) -> TypeConflict:
+    operands = ", ".join(
+        f"{v.known_dtype}{list(v.known_shape or ())}" for v in node.inputs if not v.is_absent
+    )
+    return TypeConflict(f"{node.op} {node.name or node.output.name!r} does not take {operands}: {cause}")
 
 
 def learn_type(value: Value, proto: onnx.TypeProto, symbols: Mapping[str, Size]) -> None:
@@ -75,11 +84,13 @@ def learn_type(value: Value, proto: onnx.TypeProto, symbols: Mapping[str, Size])
         _learn_shape(value, [Dim.unknown() if size is None else size for size in shape])
 
 
-def _learn_shape(value: Value, shape: Sequence[Size]) -> None:
+def _learn_shape(value: Value, shape: Sequence[Size], is_weaker: bool = False) -> None:
     known = value.known_shape
     if known is not None and len(known) == len(shape):
+        pairs = zip(known, shape, strict=True)
         shape = [
-            old if _vagueness(old) < _vagueness(new) else new for old, new in zip(known, shape, strict=True)
+            old if _vagueness(old) < _vagueness(new) or (is_weaker and isinstance(old, int)) else new
+            for old, new in pairs
         ]
     value.known_shape = tuple(shape)
 
@@ -157,7 +168,6 @@ def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         if not node.subgraphs and node["broadcast"] is None:
-            operands = ", ".join(f"{v.known_dtype}{list(v.known_shape or ())}" for v in named.values())
-            raise TypeConflict(f"{node.op} {node.name!r} does not take {operands}: {error}") from None
+            raise _conflict(node, error) from None
         found = {}  # A branch that is never taken need not suit the operands.
     return [found.get(name) for name in outputs]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,11 +22,14 @@ from .target import Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 
+Observer: TypeAlias = Callable[[Rule, Node, Sequence[Value | None]], None]  # Sees each application of a rule.
+
 
 @dataclass
 class Job:
     model: Model
     target: Target | None
+    observe: Observer = lambda *_: None
     applied: Counter[str] = field(default_factory=Counter)
     exactness: Exactness = Exactness.EXACT
     advice: dict[str, str] = field(default_factory=dict)  # By output name: why no rule helped.
@@ -71,6 +75,7 @@ class Job:
             return False
         if is_in_vain(node, results) or (rule.is_builtin and _is_rebuilt(node, results)):
             return False
+        self.observe(rule, node, results)
         lineage = (*node.lineage, rule.name)
         if len(lineage) > MAX_RULE_DEPTH:
             cycle = dict.fromkeys(lineage[len(lineage) // 2 :])

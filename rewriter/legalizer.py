@@ -10,7 +10,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from .cost import cost
-from .errors import Declined, require
+from .dataflow import forget_facts
+from .errors import Declined, Interruption, require
 from .folding import fold, is_foldable
 from .graph import Graph, Node, Value, next_serial, nodes_behind
 from .inference import fingerprint, sweep
@@ -22,7 +23,7 @@ from .target import Limit, Target
 MAX_NODES = 100_000  # Built for any one node of the model.
 
 
-class _TooManyNodes(Exception):
+class _TooManyNodes(Interruption):
     """Ends the whole search, where `Declined` would only send it down the next branch."""
 
 
@@ -42,6 +43,7 @@ class Legalizer:
         self._budget = 0
 
     def run(self, graph: Graph) -> None:
+        forget_facts()
         with self._job.building(graph, self._accept):
             for node in sweep(graph):
                 if self._target.refusal(node) and not self._spell_out(node):
@@ -110,6 +112,7 @@ class Legalizer:
             self._open[key], self._used, start = rule.name, [rule], next_serial()
             try:
                 results = rule.apply(node)
+                self._job.observe(rule, node, results)
                 if not is_in_vain(node, results):
                     found.append(_Lowering(results, self._used, sum(map(cost, nodes_behind(results, start)))))
             except Declined as reason:

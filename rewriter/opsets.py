@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from .dims import Dim
+from .dims import Dim, is_static
 from .errors import Declined, require
 from .graph import Absent, Node, Value
 from .schemas import NEWEST_OPSET, Signature, attribute_value, make_attribute, signature
@@ -281,13 +281,27 @@ def _count_axes_from_the_front(node: Node, spelling: Spelling) -> None:
     if spelling.attrs.get("axis", 0) < 0:
         spelling.attrs["axis"] += len(shape)
     axes = node["axes"]
-    if isinstance(axes, Value) and axes.is_constant and axes in spelling.inputs and (axes.data < 0).any():
-        spelling.inputs[spelling.inputs.index(axes)] = Value.of(axes.data % len(shape))
+    if isinstance(axes, Value) and axes.is_constant and axes in spelling.inputs:
+        # Inference for the old Squeeze also needs them in order.
+        counted = np.sort(axes.data % len(shape)) if node.op.endswith("queeze") else axes.data % len(shape)
+        if (counted != axes.data).any():
+            spelling.inputs[spelling.inputs.index(axes)] = Value.of(counted)
 
 
 def _write_windowed(node: Node, spelling: Spelling, version: int) -> None:
     if node["auto_pad"] != "NOTSET" or node["output_shape"]:
         spelling.attrs.pop("pads", None)
+    elif node["ceil_mode"] and version < 22 and is_static(node.inputs[0].shape[2:]):
+        # Before opset 22, inference also counts a last window that begins in the padding, and runtimes do not.
+        axes, lengths = len(node["kernel_shape"]), list(node.output.shape[2:])
+        spans = np.multiply(np.subtract(node["kernel_shape"], 1), node["dilations"]) + 1
+        places = (
+            np.add([*map(int, node.inputs[0].shape[2:])], node["pads"][:axes]) + node["pads"][axes:] - spans
+        ) / node["strides"] + 1
+        if lengths == np.floor(places).tolist():
+            spelling.attrs["ceil_mode"] = 0
+        else:
+            require(lengths == np.ceil(places).tolist(), "before opset 22, `ceil_mode` gives another shape")
 
 
 def _write_softmax(node: Node, spelling: Spelling, version: int) -> None:

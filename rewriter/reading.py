@@ -45,6 +45,7 @@ def read_nodes(graph: Graph, symbols: Mapping[str, Size], is_subgraph: bool = Fa
     declared = {value.name: value.type for value in (*proto.value_info, *proto.output)}
     for node_proto in in_running_order(proto.node, scope):
         node = connect(node_proto, scope, graph.opset)
+        node.output.name = node_proto.output[0]
         try:
             infer(node)
         except TypeConflict:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .builder import as_value, suggest
-from .errors import Declined, RewriterError, RuleError, require
+from .errors import Declined, Interruption, RewriterError, RuleError, require
 from .graph import Node, Value
 from .inference import TypeConflict
 from .pattern import Bindings, Call, match, parse
@@ -106,7 +106,7 @@ class Rule:
             if isinstance(error, RuleError) and str(error).startswith("rule "):
                 raise
             raise RuleError(f"rule {self.name}, at {describe(node)}: {error}") from error
-        except (Declined, RewriterError):
+        except (Declined, RewriterError, Interruption):
             raise
         except Exception as error:
             raise RuleError(f"rule {self.name}, at {describe(node)}, raised {error!r}") from error

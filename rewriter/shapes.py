@@ -168,6 +168,20 @@ def symbolic_shape(node: Node) -> Sequence[Size] | None:
         return None
 
 
+def is_consistent(node: Node) -> bool:
+    """What ONNX's inference leaves unchecked, and a wrongly given input shape runs into first."""
+    if node.op not in ("Conv", "PRelu", "Reshape") or not all(
+        v.is_static for v in (*node.inputs[:2], node.output)
+    ):
+        return True
+    x, other = node.inputs[:2]
+    if node.op == "Reshape":
+        return x.size == node.output.size
+    if node.op == "Conv":
+        return bool(x.shape[1] == other.sizes[1] * node["group"])
+    return node.opset < 7 or all(b in (1, a) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False))
+
+
 # The content of the first output
 
 

@@ -28,7 +28,8 @@ def random_opset(random, oldest=9):
 def single(random, generator, dtypes=TYPES, free_axes=()):
     """What one generator makes, at a random opset and type. None if it does not run."""
     net = Net(random, random_opset(random, oldest=7), random.choice(dtypes), free_axes)
-    return net.finish() if net.attempt(generator) and net.inputs else None
+    case = net.finish() if net.attempt(generator) and net.inputs else None
+    return case if case and case.is_valid() else None
 
 
 def network(random, generators=EVERYDAY, free_axes=(), largest=30):
@@ -37,7 +38,8 @@ def network(random, generators=EVERYDAY, free_axes=(), largest=30):
     size = net.int(5, largest)
     while len(net.nodes) < size:
         net.attempt(lambda net: (net.choice(*generators)(net), net.require_at_most(30)))
-    return net.finish(share_exposed=0.1)
+    case = net.finish(share_exposed=0.1)
+    return case if case.is_valid() else network(random, generators, free_axes, largest)
 
 
 def networks():

@@ -104,6 +104,8 @@ class Net:
         ).astype(dtype)
 
     def feed(self, draw):
+        if self.free_axes and self.inputs and self.chance(0.95):
+            raise Unfit  # Few backends take several inputs with free sizes.
         values = [np.asarray(draw()) for _ in range(FEEDS)]
         self.inputs.append(Tensor(self.name("x"), values * 2))
         return self.inputs[-1]
@@ -159,7 +161,11 @@ class Net:
             for x in self.inputs + self.made
             if (x.shape, x.dtype) == (tuple(shape), dtype) and not x.is_constant
         ]
-        return self.choice(*alike) if alike and self.chance(0.85) else self.input(shape, dtype)
+        return (
+            self.choice(*alike)
+            if alike and (self.free_axes or self.chance(0.85))
+            else self.input(shape, dtype)
+        )
 
     def operand(self, shape, dtype=None):
         return self.weights(shape, dtype) if self.chance() else self.live(shape, dtype)
@@ -310,6 +316,15 @@ class Net:
 class Case:
     model: onnx.ModelProto
     feeds: list
+
+    def is_valid(self):
+        """Nodes that are valid one by one can still contradict what is inferred along the whole graph."""
+        try:
+            onnx.checker.check_model(self.model, full_check=True)
+            Session(self.model, threads=1)
+        except (RuntimeRefusal, onnx.shape_inference.InferenceError):
+            return False
+        return True
 
     def __repr__(self):
         return onnx.printer.to_text(self.model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .net import fan_in_scale
+from .net import Unfit, fan_in_scale
 from .registry import makes
 
 
@@ -48,6 +48,12 @@ def convolution(net, op):
 def pool(net, op):
     x = image(net)
     attributes = window(net, x, pools=True)
+    axes, pads = x.ndim - 2, attributes.get("pads") or [0] * 2 * x.ndim
+    spans = (np.array(attributes["kernel_shape"]) - 1) * (attributes.get("dilations") or 1) + 1
+    if (
+        spans > np.add(x.shape[2:], pads[:axes]) + pads[axes : 2 * axes]
+    ).any() and "SAME" not in attributes.get("auto_pad", ""):
+        raise Unfit  # By ONNX's formula the result is empty, though its runtime gives one element.
     if op == "AveragePool":
         attributes["count_include_pad"] = net.choice(None, 0, 1)
     return net.add(

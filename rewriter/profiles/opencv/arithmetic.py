@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx
 
 from ...dims import Shape
+from ...extents import extent, may_be_infinite
 from ...graph import Node, Value
 from ...target import Effect, limit
 from .tensors import adds_scalar, live_inputs
@@ -99,6 +102,12 @@ def clip_bounds(node: Node) -> bool:
     if node.opset > 10 or (node.is_verbatim and not (node.writes("min") and node.writes("max"))):
         return True
     return bool(node["min"] and node["max"] and node["min"].data > node["max"].data)
+
+
+@limit(Effect.WRONG, "Relu")
+def relu_of_infinity(node: Node) -> bool:
+    """Relu multiplies what is negative by 0, which makes NaN of -inf."""
+    return may_be_infinite(node.inputs[0]) and extent(node.inputs[0]).low == -math.inf
 
 
 @limit(Effect.WRONG, "Elu")

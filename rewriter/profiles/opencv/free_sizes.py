@@ -12,9 +12,10 @@ from functools import partial
 import onnx
 
 from ...dataflow import Dataflow
+from ...files import ModelFile
 from ...graph import Node, Value
 from ...pins import declared_sizes, fed_inputs
-from ...target import Effect, limit
+from ...target import Effect, Scope, limit
 from ...windows import spans
 from .arithmetic import ARITHMETIC, constant_operand
 from .tensors import live_inputs
@@ -67,22 +68,29 @@ def has_free_sizes(model: onnx.ModelProto) -> bool:
     return any(None in (declared_sizes(tensor) or ()) for tensor in fed_inputs(model).values())
 
 
+def _has_unnamed_sizes(model: onnx.ModelProto) -> bool:
+    dims = [dim for tensor in fed_inputs(model).values() for dim in tensor.shape.dim[1:]]
+    return any(dim.dim_value <= 0 and dim.dim_param[:1] in ("", "?") for dim in dims)
+
+
 def _as_declared(value: Value) -> Imported:
     return tuple(size if isinstance(size, int) else 0 for size in value.known_shape or ())
 
 
 def _imported(pools: bool, value: Value, inputs: Sequence[Imported]) -> Imported:
     node, shape = value.producer, _as_declared(value)
-    if node is None or value.is_constant or not node.inputs:
+    if node is None or value.is_constant or not inputs:
         return shape
     x = next((found for found, v in zip(inputs, node.inputs, strict=True) if not v.is_constant), shape)
+    if len(x) != len(shape):
+        return shape
     if node.op == "Transpose":
         return tuple(x[axis] for axis in node["perm"])
-    if node.op == "Concat":
+    if node.op == "Concat" and {len(part) for part in inputs} == {len(x)}:
         return tuple(
             sum(part[a] for part in inputs) if a == node["axis"] % len(x) else n for a, n in enumerate(x)
         )
-    if node.op == "Resize" and node["scales"]:
+    if node.op == "Resize" and node["scales"] and node["scales"].size:
         return tuple(int(size * scale) for size, scale in zip(x, node["scales"].data, strict=False))
     if node.op == "Pad":
         return tuple(size + int(node["pads"].data[a :: len(x)].sum()) for a, size in enumerate(x))
@@ -103,7 +111,7 @@ def _windowed(node: Node, axis: int, size: int) -> int:
 
 
 # Whether pooling is applied depends on the release, and on whether the free dimensions have names.
-_IMPORTERS = [Dataflow(partial(_imported, pools)) for pools in (False, True)]
+_IMPORTERS = [Dataflow(partial(_imported, pools), _BLIND_TO_SHAPES) for pools in (False, True)]
 
 
 def _is_imported_truly(value: Value) -> bool:
@@ -112,6 +120,24 @@ def _is_imported_truly(value: Value) -> bool:
 
 def _has_only_free_batch(value: Value) -> bool:
     return all(isinstance(size, int) for size in value.shape[1:]) and value.rank > 1
+
+
+@limit(Effect.REFUSED, scope=Scope.MODEL, when=has_free_sizes)
+def free_sizes_with_several_inputs(file: ModelFile) -> bool:
+    """With free dimensions, shapes are worked out as soon as one input is set, so there can be only one."""
+    return len(fed_inputs(file.proto)) > 1
+
+
+@limit(Effect.REFUSED, "AveragePool MaxPool", when=_has_unnamed_sizes)
+def pooling_unnamed_sizes(node: Node) -> bool:
+    """A free dimension that has no name counts as 0, on which a pool cannot be set up."""
+    return not _has_only_free_batch(node.inputs[0])
+
+
+@limit(Effect.REFUSED, "Conv ConvTranspose", when=has_free_sizes)
+def channels_at_import(node: Node) -> bool:
+    """The channels of a convolution must be known at import."""
+    return any(imported(node.inputs[0])[1] != node.inputs[0].shape[1] for imported in _IMPORTERS)
 
 
 @limit(Effect.REFUSED, when=has_free_sizes)

@@ -1,0 +1,53 @@
+"""Names the rule that changed a model's numbers, by checking each application on real values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from .agreement import errors, tolerance_for
+from .dataflow import Dataflow
+from .errors import Declined, Interruption, require
+from .folding import RANDOM, evaluate
+from .graph import Array, Node, Value
+from .rewriting import Rule, describe
+from .schemas import operator_names
+
+
+class RuleAtFault(Interruption):
+    """Ends the audited rewrite at the first application that changes a value."""
+
+
+class Audit:
+    """Inner applications finish first, so the first to differ is the culprit and not one that used it."""
+
+    def __init__(self, feed: Mapping[str, Array]) -> None:
+        self._feed = feed
+        self._values = Dataflow(self._compute, set(operator_names()) - RANDOM)
+
+    def _compute(self, value: Value, inputs: Sequence[Array | None]) -> Array | None:
+        if value.is_constant or value.stored:
+            return value.data
+        if value.producer is None:
+            return self._feed.get(value.name)
+        node = value.producer
+        with suppress(Declined):
+            require(len(inputs) == len(node.inputs) and not node.subgraphs)
+            require(all(data is not None or v.is_absent for data, v in zip(inputs, node.inputs, strict=True)))
+            return evaluate(node, dict(zip(node.inputs, inputs, strict=True)))[node.outputs.index(value)]
+        return None
+
+    def __call__(self, rule: Rule, node: Node, results: Sequence[Value | None]) -> None:
+        for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
+            wanted = self._values(old) if new and node.needs(index) else None
+            actual = self._values(new) if new and wanted is not None else None
+            if actual is None or wanted is None:
+                continue
+            if actual.shape != wanted.shape:
+                problem = f"gives the shape {list(actual.shape)} for {list(wanted.shape)}"
+            else:
+                absolute, shares = errors(actual, wanted)
+                is_equal = (shares <= tolerance_for(wanted.dtype)).all()
+                problem = "" if is_equal else f"changes the result by {absolute.max():.3g}"
+            if problem:
+                raise RuleAtFault(f"The rule {rule.name} is at fault: at {describe(node)} it {problem}.")
