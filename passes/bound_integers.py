@@ -44,7 +44,8 @@ def _overflowing(nodes: list[Node], bound: int, largest: int) -> list[Node]:
     return [
         node
         for node in nodes
-        if node.op not in ("Shape", "Size") and all(value.is_static for value in node.outputs)
+        if node.op not in ("Shape", "Size")
+        and all(value.is_static or value.is_absent for value in (*node.inputs, *node.outputs))
         if any(_is_integer(value.known_dtype) and extent(value).magnitude > largest for value in node.outputs)
         if not any(
             v.producer and _is_integer(v.known_dtype) and extent(v).magnitude > largest for v in node.inputs

@@ -28,7 +28,7 @@ def merge_clips(
 @rule("Clip(x, low, high)", exactness="exact")
 def clip_by_extrema(x: Value, low: Value | None, high: Value | None) -> Value:
     """Clip(x, low, high) = min(max(x, low), high)."""
-    require(x.dtype.kind == "f")
+    require(x.dtype.kind == "f" and not any(bound and bound.rank for bound in (low, high)))
     if low and not (low.is_constant and low.data == -np.inf):
         x = op.Relu(x) if low.is_constant and low.data == 0 else op.Max(x, low)
     return op.Min(x, high) if high and not (high.is_constant and high.data == np.inf) else x
@@ -55,7 +55,7 @@ def abs_by_leaky_relu(x: Value) -> Value:
     return op.LeakyRelu(x, alpha=-1)
 
 
-@rule("LeakyRelu(x, alpha=alpha)", exactness="exact")
+@rule("LeakyRelu(x, alpha=alpha)")
 def leaky_relu_by_relus(x: Value, alpha: float) -> Value:
     """LeakyRelu(x) = relu(x) - alpha * relu(-x)."""
     return op.Relu(x) - op.Relu(-x) * alpha

@@ -118,3 +118,11 @@ def split_to_constructed_sequence(x: Value, lengths: list[int] | None, axis: int
     return op.SequenceConstruct(
         *(narrow(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False))
     )
+
+
+@rule("(OptionalGetElement | OptionalHasElement)(x)", exactness="exact", stage="simplify")
+def plain_tensor_is_present(node: Node, x: Value) -> Value | None:
+    """A tensor that is not optional is always there."""
+    if x.known_dtype is None:
+        return None
+    return x if node.op == "OptionalGetElement" else Value.of(np.array(True))

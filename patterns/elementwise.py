@@ -7,7 +7,8 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import Shape, product
 
-from ._axes import at_run_time, expand, padded_shape, reshape, runs
+from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape, runs
+from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
 _UNARY = "(Abs | Ceil | Clip | Elu | Erf | Exp | Floor | LeakyRelu | Log | Neg | Relu | Sigmoid | Pow | Sqrt | Tanh)"
@@ -71,27 +72,33 @@ def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
 def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
     """A constant whose elements are all alike acts as a scalar, unless it broadcasts the other operand."""
     x, constant = sorted((a, b), key=lambda value: value.is_constant)
-    require(constant.is_constant and constant.rank and constant.size and _is_whole_operand(x, node))
+    require(
+        constant.is_constant
+        and (constant.rank or x.shape != node.output.shape)
+        and constant.size
+        and _is_whole_operand(x, node)
+    )
     require((constant.data == constant.data.flat[0]).all())
     x, scalar = reshape(x, node.output.shape), constant.data.flat[0]
     return op[node.op](scalar, x) if a is constant else op[node.op](x, scalar)
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact")
-def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value:
+def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value | None:
     """If an operand varies along one run of axes, the other is [before, run, after] to it."""
     (x, y), shape = _whole_first(node, a, b), node.output.shape
-    require(_is_float(x) and _is_whole_operand(x, node))
+    require(_is_float(x) and _is_whole_operand(x, node) and not (y.is_constant and y.size == 1))
+    require(x is node.inputs[0] or not _is_whole_operand(y, node))
     run = _spanned_axes(y, shape) or range(len(shape))
-    if y.is_constant and y.size == 1:
-        return reshape(op[node.op](reshape(x, [1, product(shape)]), reshape(y, [])), shape)
     before, length, after = (
         product(part) for part in (shape[: run.start], shape[run.start : run.stop], shape[run.stop :])
     )
+    folded = (before, length) if after == 1 else (before, length, after)
+    along = (1, length, 1)[y.is_constant and (before, after) != (1, 1) : len(folded)]
+    if (x.shape, y.shape) == (folded, along) and x is node.inputs[0]:
+        return None
     y = expand(reshape(y, padded_shape(y, len(shape))[run.start : run.stop]), shape[run.start : run.stop])
-    tail = [] if after == 1 else [1]
-    y = reshape(y, [length, *tail] if y.is_constant and (before, after) != (1, 1) else [1, length, *tail])
-    return reshape(op[node.op](reshape(x, [before, length, *[after] * len(tail)]), y), shape)
+    return reshape(op[node.op](reshape(x, folded), reshape(y, along)), shape)
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact")
@@ -107,6 +114,8 @@ def broadcast_both_operands(node: Node, a: Value, b: Value) -> Value:
     """Broadcasting is an Expand of each operand, and a constant equals itself computed at run time."""
     require(_is_float(a) and not (a.is_constant and b.is_constant))
     shape = node.output.shape
+    require(a.is_constant or b.is_constant or a.shape != b.shape)
+    require(node.op in ("Max", "Min") or not any(x.is_constant and x.shape == shape for x in (a, b)))
     return op[node.op](at_run_time(expand(a, shape), b), at_run_time(expand(b, shape), a))
 
 
@@ -116,6 +125,24 @@ def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
     require(bound.size == 1 and _is_float(x))
     x = reshape(x, node.output.shape)
     return op.Clip(x, bound.item(), np.inf) if node.op == "Max" else op.Clip(x, -np.inf, bound.item())
+
+
+@rule("Max(a, b)", stage="fallback")
+def max_by_pooling(node: Node, a: Value, b: Value) -> Value:
+    """The larger of two rows is a MaxPool over both, and one number is a row of padding. Holds for finite values."""
+    require(_is_float(a) and not a.is_constant and is_finite(b))
+    first = reshape(expand(a, node.output.shape), [1, 1, 1, node.output.size])
+    if b.is_constant and b.size == 1:
+        rows = pad_axis(first, 2, 0, 1, b.data.item())
+    else:
+        rows = op.Concat(first, reshape(expand(b, node.output.shape), first.shape), axis=2)
+    return reshape(op.MaxPool(rows, kernel_shape=[2, 1]), node.output.shape)
+
+
+@rule("(Add | Mul)(a, b)", exactness="exact")
+def constant_last(node: Node, a: Value, b: Value) -> Value | None:
+    """Add and Mul commute."""
+    return op[node.op](b, a) if node.inputs[0] is a and a.is_constant and not b.is_constant else None
 
 
 @rule("Min(a, b)", exactness="exact")

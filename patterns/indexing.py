@@ -73,7 +73,7 @@ def gather_by_weights(node: Node, x: Value, indices: Array, axis: int) -> Value:
 @rule("Gather(table, indices, axis=axis)")
 def gather_by_one_hot(node: Node, table: Value, indices: Value, axis: int) -> Value:
     """A look-up is the product of one-hot rows and the table. Holds for a finite table, within stated limits."""
-    require(not indices.is_constant and table.dtype.kind == "f")
+    require(not indices.is_constant and table.dtype == np.float32)
     require(is_finite(table), "its table holds an infinity")
     count, length = indices.size, table.sizes[axis]
     _require_one_hot(count * length)
@@ -120,7 +120,7 @@ def _element_choices(indices: Value, length: int, axis: int) -> Value:
 @rule("GatherElements(x, indices, axis=axis)", stage="fallback")
 def gather_elements_by_one_hot(x: Value, indices: Value, axis: int) -> Value:
     """Along each line of x, GatherElements is a product with one-hot rows. Holds for finite x."""
-    require(x.dtype.kind == "f" and is_finite(x))
+    require(x.dtype == np.float32 and is_finite(x))
     lines = move_axis(_cropped_to(x, indices, axis), axis, -1)
     found = _element_choices(indices, x.sizes[axis], axis) @ reshape(lines, [*lines.shape, 1])
     return move_axis(reshape(found, found.shape[:-1]), -1, axis)
@@ -174,7 +174,7 @@ def _scattered_rows(rows: Value, places: Array, updates: Value, reduction: str) 
 def _scattered_by(choices: Value, lines: Value, updates: Value, reduction: str) -> Value:
     """For [..., updates, length] one-hot choices, [..., length, width] lines and [..., updates, width] updates."""
     require(
-        reduction in ("none", "add") and lines.dtype.kind == "f" and is_finite(lines) and is_finite(updates)
+        reduction in ("none", "add") and lines.dtype == np.float32 and is_finite(lines) and is_finite(updates)
     )
     hits = transpose(choices, [*range(choices.rank - 2), choices.rank - 1, choices.rank - 2])
     if reduction == "add":
@@ -269,3 +269,29 @@ def one_hot_by_comparison(node: Node, indices: Value, depth: float, values: Valu
     )
     is_hot = op.Cast(one_hot(places, int(depth), axis), to=np.bool_)
     return op.Where(is_hot, narrow(values, 0, 1, 2), narrow(values, 0, 0, 1))
+
+
+@rule("TensorScatter(cache, update, starts, axis=axis, mode=mode)", exactness="exact")
+def tensor_scatter_by_gather(
+    cache: Value, update: Value, starts: Array | None, axis: int, mode: str
+) -> Value:
+    """With constant write indices, each sample's cache is a Gather from its old steps and its new ones."""
+    (batch, *_), length, count = cache.sizes, cache.sizes[axis], update.sizes[axis]
+    require(batch <= MAX_STRETCHES)
+    both, samples = concat([cache, update], axis), []
+    for sample, start in enumerate(np.zeros(batch, int) if starts is None else starts):
+        require(mode == "circular" or 0 <= start <= length - count, "it writes past the end")
+        sources = np.arange(length)
+        sources[(start + np.arange(count)) % length] = length + np.arange(count)
+        samples.append(op.Gather(narrow(both, 0, sample, sample + 1), sources, axis=axis))
+    return concat(samples, 0)
+
+
+@rule("MaxUnpool(x, indices, **_)", exactness="exact")
+def max_unpool_by_scatter(node: Node, x: Value, indices: Value) -> Value:
+    """MaxUnpool scatters x into zeros, by indices into the flattened result."""
+    require_constant_size(node.output.size * x.dtype.itemsize)
+    flat = op.ScatterElements(
+        np.zeros(node.output.size, x.dtype), *(reshape(v, [x.size]) for v in (indices, x))
+    )
+    return reshape(flat, node.output.shape)

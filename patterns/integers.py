@@ -9,7 +9,16 @@ from rewriter.extents import extent, limits_of
 from rewriter.schemas import signature
 
 from ._axes import reshape
-from ._numbers import as_float, cast, require_float32, rounded, step, true_quotient, truncated
+from ._numbers import (
+    LARGEST_EXACT_INTEGER,
+    as_float,
+    cast,
+    require_float32,
+    rounded,
+    step,
+    true_quotient,
+    truncated,
+)
 
 _SAME_IN_FLOATS = """(Abs | Add | Clip | Concat | CumSum | Einsum | Expand | Gather | GatherElements | GatherND | Gemm
     | MatMul | Max | MaxPool | Min | Mul | Neg | Pad | ReduceL1 | ReduceMax | ReduceMin | ReduceProd | ReduceSum
@@ -77,10 +86,11 @@ def make_whole_before_cast(node: Node, x: Value) -> Value | None:
     """A Cast to bool is 1 where x is not 0, and one to an integer type drops the fraction."""
     dtype = node.output.dtype
     if dtype == bool:
+        require(not (extent(x).is_whole and extent(x).fits(dtype)))
         return op.Cast(step(op.Abs(as_float(x))), to=dtype)
-    require_float32(as_float(x))
     if dtype.kind not in "iu" or extent(x).is_whole:
         return None
+    require_float32(x)
     if dtype.kind == "i" and dtype.itemsize >= 4:
         return op.Cast(truncated(x), to=dtype)
     low, high = limits_of(dtype)
@@ -92,7 +102,12 @@ def make_whole_before_cast(node: Node, x: Value) -> Value | None:
 def round_by_offset(x: Value) -> Value:
     """Adding 2 ** 23 and taking it away again rounds half to even. Holds for finite x."""
     require_float32(x)
-    return rounded(x)
+    known = extent(x)
+    if known.magnitude > LARGEST_EXACT_INTEGER:
+        return rounded(x)
+    return op.Clip(
+        rounded(x), np.rint(known.low), np.rint(known.high)
+    )  # So that a narrow Cast can still be proved.
 
 
 @rule("(Floor | Ceil)(x)")

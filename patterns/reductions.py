@@ -105,6 +105,7 @@ def reduce_product_by_halving(node: Node, x: Value) -> Value:
 @rule("ReduceLogSumExp(x, *_, **_)")
 def log_sum_exp_from_the_maximum(node: Node, x: Value) -> Value:
     """log(sum(exp(x))) = m + log(sum(exp(x - m))) with m = max(x), which overflows nowhere. Holds for finite m."""
+    require(x.dtype.kind == "f")
     if not (axes := _axes(node)):
         return x
     peak = op.ReduceMax(x, axes)

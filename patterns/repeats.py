@@ -4,6 +4,7 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import product
+from rewriter.folding import MAX_OPTIONAL_BYTES, require_constant_size
 
 from ._axes import around, concat, expand, narrow, padded_shape, reshape, runs, with_length
 
@@ -47,6 +48,7 @@ def expand_by_matmul(node: Node, x: Value) -> Value:
     repeated = _repeated_runs(x, node)
     require(x.dtype.kind == "f" and repeated and repeated[0][2] == 1)
     before, count, _ = repeated[0]
+    require_constant_size(count * 8, MAX_OPTIONAL_BYTES)
     have = padded_shape(x, node.output.rank)
     last = max((axis + 1 for axis, size in enumerate(have) if size != 1), default=0)
     rows = reshape(x, [before, 1]) @ np.ones((1, count))

@@ -5,10 +5,10 @@ from itertools import accumulate
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.dims import product
+from rewriter.dims import Size, product
 from rewriter.shapes import slice_ranges
 
-from ._axes import TO_THE_END, around, at_run_time, concat, narrow, reshape, take_range, with_length
+from ._axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
 
 _MAX_REVERSED_PARTS = 8
 
@@ -33,7 +33,8 @@ def slice_in_unit_steps(
     if plain := [axis for axis, taken in ranges.items() if taken.step == 1 or len(taken) == 1]:
         spanned = range(min(plain), max(plain) + 1)
         bounds = [
-            (ranges[axis][0], ranges[axis][-1] + 1) if axis in plain else (0, TO_THE_END) for axis in spanned
+            (ranges[axis][0], ranges[axis][-1] + 1) if axis in plain else (0, _end_of(x.shape[axis]))
+            for axis in spanned
         ]
         x = op.Slice(x, *zip(*bounds, strict=True), list(spanned))
     for axis, taken in ranges.items():
@@ -44,6 +45,10 @@ def slice_in_unit_steps(
                 else _reversed(_strided(x, axis, taken[::-1]), axis)
             )
     return x
+
+
+def _end_of(length: Size) -> int:
+    return length if isinstance(length, int) else TO_THE_END
 
 
 def _strided(x: Value, axis: int, taken: range) -> Value:
@@ -77,6 +82,30 @@ def _reversed(x: Value, axis: int) -> Value:
         return x
     before, _, after = around(shape, axis)
     return reshape(_reversed(reshape(x, [before * parts, size, after]), 1), shape)
+
+
+@rule("Slice(x, starts, ends, axes, steps)", stage="fallback")
+def slice_by_convolution(
+    x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None
+) -> Value:
+    """Padded and cut into blocks as long as the slice, x has the slice as the block that a one-hot Conv picks.
+
+    Holds for finite x.
+    """
+    ranges = slice_ranges(x.shape, starts, ends, axes, steps)
+    require(
+        x.dtype.kind == "f"
+        and all(taken and (taken.step == 1 or len(taken) == 1) for taken in ranges.values())
+    )
+    for axis, taken in ranges.items():
+        (before, length, after), count = map(int, around(x.shape, axis)), len(taken)
+        front = -taken[0] % count
+        blocks = -(-(front + length) // count)
+        padded = pad_axis(reshape(x, [1, before, length, after]), 2, front, blocks * count - front - length)
+        one_hot = (np.arange(blocks) == (front + taken[0]) // count).reshape(1, blocks, 1, 1)
+        picked = op.Conv(reshape(padded, [before, blocks, count, after]), one_hot)
+        x = reshape(picked, with_length(x.shape, axis, count))
+    return x
 
 
 @rule("Split(x, _, axis=axis, num_outputs=_)", exactness="exact")

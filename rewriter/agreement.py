@@ -38,8 +38,8 @@ def errors(actual: Any, reference: Any) -> tuple[Array, Array]:
     actual, reference = np.asarray(actual), np.asarray(reference)
     if reference.dtype.kind in "OUS":
         return (differs := np.where(actual == reference, 0, np.inf)), differs
-    a, b = actual.astype(np.float64), reference.astype(np.float64)
     with np.errstate(invalid="ignore"):
+        a, b = actual.astype(np.float64), reference.astype(np.float64)
         absolute = np.where(
             (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
         )

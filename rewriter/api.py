@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,11 +15,13 @@ import onnx
 
 from .analysis import find_blockers
 from .audit import Audit, RuleAtFault
+from .backend import DEFAULT_TIMEOUT, Backend
 from .driver import Outcome, Request, fit
 from .errors import InvalidModelError, UnsupportedModelError, UsageError, VerificationError
-from .feeds import FeedSource
-from .files import ModelFile, ModelSource, load
+from .feeds import FeedSource, save_feed
+from .files import ModelFile, ModelSource, load, save
 from .library import builtin_rules, rules_in_file
+from .locating import Locator
 from .pins import read_pins
 from .profiles import TargetSource, builtin_targets, find_target
 from .reading import default_opset
@@ -28,7 +31,7 @@ from .runtime import RuntimeRefusal
 from .schemas import NEWEST_OPSET
 from .summary import summarize
 from .target import Evidence, Target
-from .verification import Reference, verify_on_runtime, with_sizes_of
+from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
 
 _log = logging.getLogger("rewriter")
 
@@ -63,7 +66,8 @@ def rewrite(
     if outcome.blockers:
         goal = backend.name if backend else f"opset {opset or default_opset(file.proto)}"
         raise UnsupportedModelError(
-            f"{file.label} does not fit {goal}:\n{explain(outcome.blockers)}", outcome.blockers
+            f"{file.label} does not fit {goal}:\n{explain(outcome.blockers)}\n{backend.caveat if backend else ''}".strip(),
+            outcome.blockers,
         )
     result, notices = outcome.proto, outcome.job.notices
     notices += [
@@ -75,7 +79,7 @@ def rewrite(
     if result is None:
         result = onnx.ModelProto()
         result.CopyFrom(file.proto)
-    notices += backend.advice(result) if backend else ()
+    notices += backend.notices(result) if backend else ()
     report = RewriteReport(
         target=backend.name if backend else None,
         changed=outcome.proto is not None,
@@ -158,14 +162,20 @@ def check(model: ModelSource, target: TargetSource) -> CheckReport:
     with _naming(file):
         blockers = list(find_blockers(file, backend))
         if not blockers:
-            return CheckReport(backend.name, True, True, (), tuple(backend.advice(file.proto)))
+            return CheckReport(backend.name, True, True, (), tuple(backend.notices(file.proto)))
         outcome = fit(file, Request(backend))
     lasting = {blocker.output: blocker for blocker in outcome.blockers}
     advised = [
         replace(b, advice=lasting.pop(b.output).advice) if b.output in lasting else replace(b, mendable=True)
         for b in blockers
     ]
-    return CheckReport(backend.name, False, not outcome.blockers, (*advised, *lasting.values()), ())
+    return CheckReport(
+        backend.name,
+        False,
+        not outcome.blockers,
+        (*advised, *lasting.values()),
+        tuple(filter(None, [backend.caveat])),
+    )
 
 
 def verify(
@@ -175,11 +185,19 @@ def verify(
     inputs: FeedSource | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    on: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    minimal: str | os.PathLike[str] | None = None,
 ) -> Verification:
-    """Compares `other`, or the model itself, with the model on ONNX Runtime.
+    """Compares `other`, or the model itself, with what the model computes on ONNX Runtime.
 
     `inputs` is a mapping from names to arrays, or an .npz file. Without it, inputs are generated.
+    With `on`, the other side runs on that backend as it is installed in `python`. If that differs, the
+    report names the first node to go wrong, and `minimal` is where to write a small model that shows it.
     """
+    if on is None and (python or minimal):
+        raise UsageError("--python and --minimal go with --on opencv or --on onnxruntime")
     file = load(model)
     candidate = file.proto if other is None else load(other).proto
     pins = with_sizes_of(candidate, file.proto, read_pins(file.proto, input_shapes, input_values))
@@ -188,7 +206,24 @@ def verify(
             reference = Reference(file.proto, pins, inputs)
     except RuntimeRefusal as error:
         raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
-    return verify_on_runtime(reference, candidate)
+    if on is None:
+        return verify_on_runtime(reference, candidate)
+    with Backend(on, python or sys.executable, timeout) as backend:
+        report = verify_on_backend(reference, candidate, backend)
+        if report:
+            return report
+        faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
+        found = next(filter(None, faults), None)
+    if found is None:
+        is_equal = other is None or verify_on_runtime(reference, candidate)
+        cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
+        return replace(report, notices=(*report.notices, cause))
+    fault, small, feed = found
+    if minimal:
+        save(small, Path(minimal))
+        save_feed(feed, arrays := Path(minimal).with_suffix(".npz"))
+        report = replace(report, notices=(*report.notices, f"{minimal} shows it, on the inputs in {arrays}."))
+    return replace(report, fault=fault)
 
 
 def inspect(model: ModelSource) -> ModelSummary:

@@ -6,9 +6,12 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -71,6 +74,7 @@ class Backend:
                 cwd=self._folder.name,
                 encoding="ascii",
                 errors="replace",
+                start_new_session=True,
             )
             assert self._process.stdout
             self._answers: SimpleQueue[dict[str, str] | None] = SimpleQueue()
@@ -85,9 +89,11 @@ class Backend:
         process, self._process = self._process, None
         if process is None:
             return None
-        process.kill()
         assert process.stdin
-        process.stdin.close()
+        with suppress(OSError):  # It may have ended already.
+            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        with suppress(OSError):
+            process.stdin.close()
         return process.wait()
 
     def _answer(self, timeout: float) -> dict[str, str]:
@@ -111,7 +117,8 @@ class Backend:
         if self.library == "opencv":
             model = with_leading_axes_taken_off(model, feeds[0], self.release)
             arrays = [[as_blob(array, self.release) for array in feed] for feed in arrays]
-        if self._process is None:
+        if self._process is None or self._process.poll() is not None or sys.platform != "linux":
+            self._stop()
             self._start()
         assert self._process and self._process.stdin
         with tempfile.TemporaryDirectory(dir=self._folder.name) as name:

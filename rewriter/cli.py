@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from . import api, display
+from .backend import DEFAULT_TIMEOUT, LIBRARIES
 from .errors import RewriterError, UnsupportedModelError
 from .files import file_format, load, save, write_atomically
 from .profiles import find_target
@@ -151,10 +152,24 @@ def check(context: click.Context, models: tuple[Path, ...], target: str, as_json
 @click.argument("model", type=_path)
 @click.argument("other", type=_path, required=False)
 @_input_options
+@click.option(
+    "--on", type=click.Choice(list(LIBRARIES), case_sensitive=False), help="Run OTHER on this backend."
+)
+@click.option(
+    "--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help="When one run on the backend counts as hung.",
+)
+@click.option("--minimal", metavar="FILE.onnx", help="Write a small model that shows the backend's fault.")
 @_json_option
 @click.pass_context
 def verify(context: click.Context, model: Path, other: Path | None, as_json: bool, **options: Any) -> None:
-    """Compare OTHER, or MODEL itself, with MODEL on ONNX Runtime."""
+    """Compare OTHER, or MODEL itself, with what MODEL computes on ONNX Runtime."""
     with display.working(f"Running {model}"):
         report = api.verify(model, other, **options)
     display.as_json(report) if as_json else display.verified(report)

@@ -115,8 +115,15 @@ def verified(report: Verification) -> None:
         (o.name, f"{o.error:.2g}", f"{o.relative_error:.2g}", o.problem or "agrees") for o in report.outputs
     ]
     _table(("Output", "Largest error", "Share of channel", "Result"), rows)
+    if fault := report.fault:
+        _say(
+            f"The first node to go wrong is {fault.op} {fault.node!r}: its output {fault.output!r} {fault.problem}"
+        )
+        if fault.neighbours:
+            _say(f"It is right on its own, and goes wrong after {', '.join(fault.neighbours)}")
     _notices(report.notices)
-    _say(f"{'Agrees' if report else 'Differs'} on {report.inputs}", "green" if report else "red")
+    where = f"on {report.backend}, with" if report.backend else "on"
+    _say(f"{'Agrees' if report else 'Differs'} {where} {report.inputs}", "green" if report else "red")
 
 
 def summary(model: ModelSummary) -> None:

@@ -167,8 +167,10 @@ class _Pipeline:
 
     def _choose_opset(self, graph: Graph) -> int:
         """The opset at which the least work has to be lowered."""
-        if not self._target.preferred_opsets:
-            return min(graph.opset, self._target.max_opset or graph.opset)
+        own = min(graph.opset, self._target.max_opset or graph.opset)
+        candidates = list(dict.fromkeys(opset or own for opset in self._target.preferred_opsets))
+        if len(candidates) == 1:
+            return candidates[0]
 
         def is_refused(node: Node, opset: int) -> bool:
             moved = copy.copy(node)
@@ -177,6 +179,6 @@ class _Pipeline:
 
         nodes = list(sweep(graph))
         return min(
-            self._target.preferred_opsets,
+            candidates,
             key=lambda opset: sum(cost(node) for node in nodes if is_refused(node, opset)),
         )

@@ -104,6 +104,26 @@ def _slice(node: Node, parts: Sequence[Extent]) -> Extent:
     return parts[0]
 
 
+def _max_pool(node: Node, parts: Sequence[Extent]) -> Extent:
+    """A window that spans a whole padded axis takes in the padding's value."""
+    pad = node.inputs[0].producer
+    if (
+        pad
+        and pad.op == "Pad"
+        and pad["constant_value"]
+        and pad["axes"] is None
+        and pad["mode"] == "constant"
+    ):
+        widths = pad["pads"].data.reshape(2, -1).max(axis=0)[2:]
+        if any(
+            w > 0 and k == n
+            for w, k, n in zip(widths, node["kernel_shape"], pad.output.shape[2:], strict=True)
+        ):
+            require(not any(node["pads"]))
+            return _largest([parts[0], _of_data(pad["constant_value"].data)])
+    return parts[0]
+
+
 def _power(node: Node, parts: Sequence[Extent]) -> Extent:
     base, exponent = parts
     require(base.is_whole and exponent.is_whole and 0 <= exponent.low <= exponent.high <= 32)
@@ -162,6 +182,7 @@ _TRANSFERS: dict[str, Callable[[Node, Sequence[Extent]], Extent]] = {
     "LeakyRelu": lambda node, p: _largest([p[0], _ZERO]) + _smallest([p[0], _ZERO]) * _of_data(node["alpha"]),
     "MatMul": lambda node, parts: _sum_of(node.inputs[0].sizes[-1], parts[0] * parts[1]),
     "Max": lambda _, parts: _largest(parts),
+    "MaxPool": _max_pool,
     "Min": lambda _, parts: _smallest(parts),
     "Mul": lambda _, parts: parts[0] * parts[1],
     "Neg": lambda _, parts: -parts[0],

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
 from .errors import UsageError
+from .files import write_atomically
 from .graph import Array, Value
 from .model import Model, Pins
 from .pins import checked_value, fed_inputs, find_input
@@ -50,6 +53,11 @@ def _read_archive(path: str) -> Feed:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path} is not an .npz archive of numeric arrays: {error}") from None
+
+
+def save_feed(feed: Feed, path: Path) -> None:
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **feed)
+    write_atomically(archive.getvalue(), path)
 
 
 class FeedMaker:

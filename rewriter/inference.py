@@ -10,9 +10,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .dims import Dim, Size
-from .errors import InvalidModelError
+from .errors import Declined, InvalidModelError
 from .graph import Graph, Node, Value
-from .opsets import complete, spell_newest
+from .opsets import Spelling, complete, spell, spell_newest
 from .schemas import NEWEST_OPSET, numpy_type, onnx_type, signature
 from .shapes import MAX_ENTRIES, is_consistent, symbolic_content, symbolic_shape
 
@@ -146,7 +146,16 @@ def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
 
 
 def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
-    spelling = spell_newest(node)
+    try:
+        return _infer_spelt(node, spell_newest(node))
+    except TypeConflict as conflict:
+        try:  # A few operators once took types that they no longer do.
+            return _infer_spelt(node, spell(node, node.opset))
+        except (Declined, TypeConflict):
+            raise conflict from None
+
+
+def _infer_spelt(node: Node, spelling: Spelling) -> list[onnx.TypeProto | None]:
     if (
         node.op == "Range"
     ):  # ONNX Runtime also takes vectors of one element, and ONNX's own functions pass some.

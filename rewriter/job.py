@@ -13,9 +13,10 @@ import numpy as np
 from .builder import Site, building
 from .errors import Declined, RuleError
 from .graph import Graph, Node, Value, can_be_renamed, nodes_behind
-from .inference import fingerprint, sweep
+from .inference import sweep
 from .library import RuleSet
 from .model import Model
+from .opsets import spell
 from .reports import Blocker
 from .rewriting import Exactness, Rule, describe
 from .target import Target
@@ -97,7 +98,19 @@ def is_in_vain(node: Node, results: Sequence[Value | None]) -> bool:
 def _is_rebuilt(node: Node, results: Sequence[Value | None]) -> bool:
     """Whether a rule that puts a node into a standard form found it in that form already."""
     built = nodes_behind(results)
-    if len(built) != 1 or fingerprint(built[0]) != fingerprint(node):
+    if len(built) != 1:
         return False
-    pairs = zip(node.inputs, built[0].inputs, strict=True)
-    return all(a is b or a.is_absent or (a.is_constant and np.array_equal(a.data, b.data)) for a, b in pairs)
+    try:
+        old, new = (spell(each, node.opset) for each in (node, built[0]))
+    except Declined:
+        return False
+    same_inputs = len(old.inputs) == len(new.inputs) and all(map(_is_same, old.inputs, new.inputs))
+    return same_inputs and old.to_proto([], []) == new.to_proto([], [])
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    return (
+        a is b
+        or (a.is_absent and b.is_absent)
+        or (a.is_constant and b.is_constant and np.array_equal(a.data, b.data))
+    )

@@ -20,6 +20,7 @@ from .library import RuleSet
 from .rewriting import Rule
 from .target import Limit, Target
 
+MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
 MAX_NODES = 100_000  # Built for any one node of the model.
 
 
@@ -87,6 +88,10 @@ class Legalizer:
     def _lower(self, node: Node) -> Sequence[Value | None]:
         if is_foldable(node) and not (node.op == "Identity" and node.output.is_output):
             return fold(node)
+        largest = max((value.size for value in node.outputs if value.is_static), default=0)
+        require(
+            largest <= MAX_ELEMENTS, f"a tensor of {largest:,} elements is past the limit of {MAX_ELEMENTS:,}"
+        )
         key = fingerprint(node)
         if key in self._open or len(self._open) >= MAX_RULE_DEPTH:
             first = list(self._open).index(key) if key in self._open else 0

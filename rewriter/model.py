@@ -13,10 +13,10 @@ from .errors import Declined, UnsupportedModelError
 from .graph import Array, Graph, Node, Value
 from .inference import infer, sweep, type_of
 from .reading import default_opset, open_graph, read_nodes, read_subgraph
-from .schemas import NEWEST_OPSET
 from .scopes import Names, all_graphs
 from .writing import copy_fields, write_graph
 
+_OPSET_IF_NONE = 13  # For what is built into a model that uses only other domains.
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer is also an input, and is constant all the same.
 
 
@@ -39,7 +39,7 @@ class Model:
         self.frozen: list[str] = []  # Inputs with a default that have become constants.
         pins = pins or Pins()
         symbols = _input_symbols(proto.graph, pins)
-        self.graph = open_graph(proto.graph, default_opset(proto) or NEWEST_OPSET, symbols)
+        self.graph = open_graph(proto.graph, default_opset(proto) or _OPSET_IF_NONE, symbols)
         for value in list(self.graph.inputs):
             self._pin(value, pins)
         read_nodes(self.graph, symbols)
@@ -113,9 +113,9 @@ class Model:
     def _write_versions(self, proto: onnx.ModelProto) -> None:
         proto.ir_version = self.ir_version
         used = {node.domain for graph in all_graphs(proto.graph) for node in graph.node} - {"ai.onnx"}
-        for domain in sorted(used - {entry.domain.removeprefix("ai.onnx") for entry in proto.opset_import}):
-            if all(entry.domain != domain for entry in proto.opset_import):
-                proto.opset_import.add(domain=domain, version=self.domains.get(domain, 1))
+        imported = {"" if entry.domain == "ai.onnx" else entry.domain for entry in proto.opset_import}
+        for domain in sorted(used - imported):
+            proto.opset_import.add(domain=domain, version=self.domains.get(domain, 1))
         for entry in proto.opset_import:
             if entry.domain in ("", "ai.onnx") and self.graph.opset != default_opset(self.source):
                 entry.version = self.graph.opset

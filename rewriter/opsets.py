@@ -304,6 +304,12 @@ def _write_windowed(node: Node, spelling: Spelling, version: int) -> None:
             require(lengths == np.ceil(places).tolist(), "before opset 22, `ceil_mode` gives another shape")
 
 
+def _write_conv_transpose(node: Node, spelling: Spelling, version: int) -> None:
+    _write_windowed(node, spelling, version)
+    pairs = zip(node["output_padding"] or (), node["strides"] or (), strict=False)
+    require(all(extra < stride for extra, stride in pairs), "`output_padding` must be less than the stride")
+
+
 def _write_softmax(node: Node, spelling: Spelling, version: int) -> None:
     if version < 13 and "flatten" not in node.attrs and not _is_last_axis(node):
         behind = node.inputs[0].shape[node["axis"] :][1:]
@@ -370,6 +376,7 @@ _WRITERS: dict[str, Callable[[Node, Spelling, int], None]] = {
     **dict.fromkeys(_WINDOWED, _write_windowed),
     **dict.fromkeys(_SOFTMAXES, _write_softmax),
     **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _write_extremum),
+    "ConvTranspose": _write_conv_transpose,
     "DFT": _write_dft,
     "GridSample": _write_grid_sample,
     "Resize": _write_resize,

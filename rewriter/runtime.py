@@ -16,6 +16,7 @@ class Session:
     def __init__(self, model: onnx.ModelProto, threads: int = 0) -> None:
         import onnxruntime
 
+        onnxruntime.set_default_logger_severity(4)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads

@@ -7,13 +7,24 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
 from .errors import Declined
 from .graph import Node
 from .opsets import spell
+
+
+Release: TypeAlias = tuple[int, ...]
+
+
+def parse_release(text: str) -> Release:
+    return tuple(int(part) for part in text.split(".") if part)
+
+
+def spell_release(release: Release) -> str:
+    return ".".join(map(str, release))
 
 
 class Effect(StrEnum):
@@ -51,6 +62,11 @@ class Limit:
     operators: frozenset[str] = frozenset()  # Of the node, or of an edge's reader. Empty means all.
     is_exceeded: Callable[..., object] = lambda *_: True
     when: Callable[[onnx.ModelProto], bool] | None = None  # For limits that hold only in some models.
+    since: Release = ()  # The first and the last release of the backend in which it holds.
+    until: Release | None = None
+
+    def holds_in(self, release: Release) -> bool:
+        return self.since <= release and (self.until is None or release[: len(self.until)] <= self.until)
 
 
 def limit(
@@ -60,12 +76,25 @@ def limit(
     scope: Scope = Scope.NODE,
     evidence: Evidence = Evidence.RAN,
     when: Callable[[onnx.ModelProto], bool] | None = None,
+    since: str = "",
+    until: str = "",
 ) -> Callable[[Callable[..., object]], Limit]:
     """Makes a limit of a test that is true past it. The first paragraph of its docstring is the reason."""
 
     def define(test: Callable[..., object]) -> Limit:
         reason = " ".join((inspect.getdoc(test) or "").split("\n\n")[0].split())
-        return Limit(test.__name__, reason, effect, evidence, scope, frozenset(operators.split()), test, when)
+        releases = parse_release(since), parse_release(until) or None
+        return Limit(
+            test.__name__,
+            reason,
+            effect,
+            evidence,
+            scope,
+            frozenset(operators.split()),
+            test,
+            when,
+            *releases,
+        )
 
     return define
 
@@ -82,10 +111,16 @@ class Target:
     operators: frozenset[str] | None = None  # None where the list is not known.
     limits: tuple[Limit, ...] = ()
     max_opset: int | None = None
-    preferred_opsets: tuple[int, ...] = ()  # A rewritten model gets the one that suits it best.
+    preferred_opsets: tuple[int | None, ...] = (
+        None,
+    )  # A model gets the one that suits it best. None is its own.
     ignores_overrides: bool = False  # Whether it reads an input that has an initializer as a constant.
     exact_integers: int | None = None  # If it computes integers as floats: the largest that those hold.
+    caveat: str = ""  # Shown with every result, where the target only stands in for the one asked for.
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
+
+    def notices(self, model: onnx.ModelProto) -> list[str]:
+        return [*filter(None, [self.caveat]), *self.advice(model)]
 
     def for_model(self, model: onnx.ModelProto) -> Target:
         """Without the limits that do not concern this model."""

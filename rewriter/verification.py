@@ -43,10 +43,10 @@ class Reference:
             self.origin = f"{len(self.runs)} generated inputs"
             self._probes = self.runs
         else:
-            self.runs, self.origin = [self._run(feed)], "the given inputs"
+            self.runs, self.origin = [self.run(feed)], "the given inputs"
             self._probes = [*self.runs, *self._on_inputs_like(feed, proto, pins)]
 
-    def _run(self, feed: Feed) -> Run:
+    def run(self, feed: Feed) -> Run:
         return Run(feed, self._session.run(feed))
 
     def _on_generated_inputs(self, maker: FeedMaker) -> list[Run]:
@@ -56,7 +56,7 @@ class Reference:
             # Two runs of one shape show whether the outputs respond. One of another tries the free sizes.
             for positive in (False, True, True, False)[: 1 if runs else None]:
                 try:
-                    runs.append(self._run(maker.make(shapes, positive)))
+                    runs.append(self.run(maker.make(shapes, positive)))
                 except RuntimeRefusal as error:
                     refusal = error
             if len({tuple(value.shape for value in run.feed.values()) for run in runs}) > 1:
@@ -70,7 +70,7 @@ class Reference:
     def _on_inputs_like(self, feed: Feed, proto: onnx.ModelProto, pins: Pins) -> Iterator[Run]:
         for positive in (False, True):
             with suppress(RuntimeRefusal):
-                yield self._run(FeedMaker(proto, pins).make({k: v.shape for k, v in feed.items()}, positive))
+                yield self.run(FeedMaker(proto, pins).make({k: v.shape for k, v in feed.items()}, positive))
 
     def depends_on_input(self, index: int) -> bool:
         """False only if several inputs of one shape were tried, and all gave the same."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .dims import is_static
 from .errors import require
-from .folding import fold
+from .folding import evaluate
 from .graph import Absent, Array, Node, Value
 from .inference import infer
-from .schemas import NEWEST_OPSET
 
 
 def spans(node: Node) -> list[int]:
@@ -91,29 +91,34 @@ def resize_rows(node: Node, axis: int, rows: Array, **changes: Any) -> Array:
 
     Its rounding decides which pixel is nearest, so asking it is both shorter and surer than a formula.
     """
+    if node.output.shape[axis] != rows.shape[1]:
+        return _probe(node, axis, rows, 1, changes)
+    # It copies a tensor whose shape stays, whatever the scales say. So each row is made two.
+    require(node.output.shape != node.inputs[0].shape, "it resamples a tensor to its own shape")
+    return np.stack([_probe(node, axis, row[None], 2, changes)[0] for row in rows])
+
+
+def _probe(node: Node, axis: int, rows: Array, copies: int, changes: Mapping[str, Any]) -> Array:
     length, factor = node.output.sizes[axis], resize_factors(node)[axis]
-    require(length != rows.shape[1], "an axis is resampled to its own length")
     attrs = {name: value for name, value in node.attrs.items() if name != "axes"}
     attrs |= {"keep_aspect_ratio_policy": "stretch", **changes}
     attrs["exclude_outside"] &= attrs["mode"] == "cubic" or attrs["antialias"]
     if attrs["nearest_mode"] == "legacy":
-        attrs["nearest_mode"] = "floor" if length > rows.shape[1] else "ceil"
+        attrs["nearest_mode"] = "ceil" if length < rows.shape[1] else "floor"
     inputs: list[Value] = [Value.of(rows.astype(np.float32)), Absent(), Absent()]
     if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
         start, end = _region(node, axis)
         inputs[1] = Value.of(np.array([0, start, 1, end], np.float32))
     if factor is None:
-        inputs.append(Value.of(np.array([len(rows), length], np.int64)))
+        inputs.append(Value.of(np.array([copies * len(rows), length], np.int64)))
     else:
-        inputs[2] = Value.of(np.array([1, factor], np.float32))
-    probe = Node(
-        "Resize", inputs, [Value()], attrs, min(node.opset, NEWEST_OPSET) if node.opset in (11, 12) else 19
-    )
+        inputs[2] = Value.of(np.array([copies, factor], np.float32))
+    probe = Node("Resize", inputs, [Value()], attrs, 19)
     infer(probe)
-    result = fold(probe)[0]
-    assert result
-    require(result.sizes[1] == length, "the size and the scale of an axis disagree")
-    return result.data
+    (result,) = evaluate(probe, {})
+    assert result is not None
+    require(result.shape[1] == length, "the size and the scale of an axis disagree")
+    return result
 
 
 def sampled_positions(node: Node, axis: int) -> Array:

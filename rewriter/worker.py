@@ -41,6 +41,14 @@ def work(library: Any, numpy: Any, folder: Path) -> None:
         numpy.savez(str(folder / f"result{index}.npz"), *run(job["outputs"], feed))
 
 
+def answer(library: Any, numpy: Any, folder: Path) -> None:
+    try:
+        work(library, numpy, folder)
+        say()
+    except Exception as error:
+        say(error=str(error) or repr(error))
+
+
 def main(module: str, memory: int) -> None:
     try:
         library, numpy = importlib.import_module(module), importlib.import_module("numpy")
@@ -55,11 +63,15 @@ def main(module: str, memory: int) -> None:
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     say(version=library.__version__)
     for line in sys.stdin:
-        try:
-            work(library, numpy, Path(json.loads(line)))
-            say()
-        except Exception as error:
-            say(error=str(error) or repr(error))
+        # A model that is misread can corrupt memory without a crash, so no process runs two.
+        if sys.platform != "linux":
+            return answer(library, numpy, Path(json.loads(line)))
+        if os.fork() == 0:
+            answer(library, numpy, Path(json.loads(line)))
+            os._exit(0)
+        status = os.wait()[1]
+        if status:
+            say(error=f"it ended abruptly, with status {-os.WTERMSIG(status) or os.WEXITSTATUS(status)}")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ def find_target(source: TargetSource) -> Target:
     name, known = os.fspath(source).strip(), {target.name: target for target in builtin_targets()}
     if name.lower() in known:
         return known[name.lower()]
+    if nearest := opencv.nearest_target(name.lower()):
+        return nearest
     if name.lower().endswith(".toml") or Path(name).is_file():
         return read_profile(Path(name))
     hint = suggest(name, list(known)) or f"; the targets are {', '.join(known)}, or the path of a TOML file"

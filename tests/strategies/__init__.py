@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from . import arithmetic, layout, sequences, windows  # noqa: F401  They register their generators.
+from . import arithmetic, layout, sequences, specialist, windows  # noqa: F401  They register their generators.
 from .net import Net
 from .registry import EVERYDAY, GENERATORS, RARE
 
@@ -66,3 +66,16 @@ def free_network(random):
 def free_networks():
     """Small convolutional networks whose batch, or height and width, are free."""
     return seeds.map(free_network)
+
+
+def single_operator(random):
+    while not (
+        case := single(random, random.choice(GENERATORS[random.choice(sorted(GENERATORS))]), (np.float32,))
+    ):
+        pass
+    return case
+
+
+def single_operators():
+    """Any operator that has a generator, in any of its forms."""
+    return seeds.map(single_operator)

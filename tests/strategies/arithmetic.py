@@ -66,7 +66,7 @@ def variadic(net, op):
 
 @makes("Relu Relu Relu Sigmoid Sigmoid Tanh Neg Abs", 8)
 @makes("Erf Exp Softplus Softsign HardSwish Mish Gelu Sign", 3)
-@makes("Sin Cos Tan Atan Sinh Cosh Asinh Floor Ceil Round Swish Expm1")
+@makes("Sin Cos Tan Atan Sinh Cosh Asinh Floor Ceil Round Swish")
 def unary(net, op):
     return net.add(
         op,
@@ -75,7 +75,7 @@ def unary(net, op):
     )
 
 
-@makes("Sqrt Log Reciprocal Log1p", 2)
+@makes("Sqrt Log Reciprocal", 2)
 def of_positive(net, op):
     return net.add(op, positive(net, net.pick()))
 
@@ -99,7 +99,7 @@ def clip(net, op):
     x = net.pick()
     for _ in range(net.choice(1, 1, 2)):
         low, high = (
-            net.maybe(np.asarray(net.choice(*bounds), net.dtype), 0.75)
+            net.maybe(np.asarray(net.choice(*bounds)).astype(net.dtype), 0.75)
             for bounds in ((-1, 0, 0, -0.5), (0.5, 1, 6))
         )
         x = net.add(op, x, min=net.input(()) if net.chance(0.05) else low, max=high)

@@ -271,3 +271,24 @@ def one_hot(net, op):
     if net.dtype != np.float32:
         raise Unfit
     return net.add(op, places, depth=depth, values=net.numbers(2), axis=net.maybe(net.int(0, places.ndim)))
+
+
+@makes("TensorScatter", 0)
+def tensor_scatter(net, op):
+    cache, mode = net.pick(3, 4), net.maybe("circular")
+    axis = net.int(1, cache.ndim - 1)
+    shape = [net.int(1, size) if index == axis else size for index, size in enumerate(cache.shape)]
+    starts = net.rng.integers(0, cache.shape[axis] - (0 if mode else shape[axis] - 1), cache.shape[0])
+    return net.add(op, cache, net.operand(shape), write_indices=net.maybe(starts, 0.8), axis=axis, mode=mode)
+
+
+@makes("OptionalGetElement OptionalHasElement", 0)
+def optional(net, op):
+    return net.add(op, net.pick())
+
+
+@makes("MaxUnpool", 0)
+def max_unpool(net, op):
+    x = net.pick(4, where=lambda x: x.size < 60)
+    places = indices(net, lambda: net.rng.permutation(4 * x.size)[: x.size].reshape(x.shape))
+    return net.add(op, x, places, kernel_shape=[2, 2], strides=[2, 2])

@@ -42,7 +42,7 @@ class Net:
         self.random, self.opset, self.dtype, self.free_axes = random, opset, np.dtype(dtype), free_axes
         self.rng = np.random.default_rng(random.getrandbits(32))
         self.inputs, self.constants, self.made, self.nodes = [], [], [], []
-        self.count = 0
+        self.count, self.domains = 0, []
 
     # Choices
 
@@ -114,7 +114,13 @@ class Net:
         return self.feed(lambda: self.numbers(shape, dtype))
 
     def constant(self, data, dtype=None):
-        self.constants.append(Tensor(self.name("c"), [np.asarray(data, dtype)] * 2 * FEEDS, is_constant=True))
+        self.constants.append(
+            Tensor(
+                self.name("c"),
+                [np.asarray(data).astype(dtype or np.asarray(data).dtype)] * 2 * FEEDS,
+                is_constant=True,
+            )
+        )
         return self.constants[-1]
 
     def weights(self, shape, dtype=None, scale=1):
@@ -268,6 +274,17 @@ class Net:
             if not errors(noisy, clean)[1].max() < 1e-4:
                 raise Unfit
 
+    def rerun(self, x):
+        """Takes a tensor's values from the whole model, after its nodes were edited by hand."""
+        try:
+            case = self.finish()
+            del case.model.graph.output[:]
+            case.model.graph.output.add(name=x.name)
+            session = Session(case.model, threads=1)
+            x.values = [session.run(feed)[-1] for feed in case.feeds] * 2
+        except RuntimeRefusal:
+            raise Unfit from None
+
     def require_at_most(self, nodes):
         if len(self.nodes) > nodes:
             raise Unfit
@@ -287,7 +304,10 @@ class Net:
     # The result
 
     def wrap(self, graph, **header):
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [
+            helper.make_opsetid("", self.opset),
+            *(helper.make_opsetid(name, 1) for name in self.domains),
+        ]
         return helper.make_model(
             graph, ir_version=max(helper.find_min_ir_version_for(opsets), 4), opset_imports=opsets, **header
         )

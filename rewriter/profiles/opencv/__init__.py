@@ -1,32 +1,73 @@
-"""OpenCV's `dnn` module on the CPU, as the `opencv-python-headless` wheels have it."""
+"""OpenCV's `dnn` module on the CPU, as the `opencv-python-headless` wheels have it.
+
+The family is described once. A target is the operators that all its releases have, and the limits
+that hold in any of them.
+"""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from ...target import Evidence, Target, limits_in
+from ...target import Evidence, Limit, Release, Target, limits_in, parse_release, spell_release
 from . import arithmetic, files, free_sizes, fusion, layout, tensors, windows
 from .calling import calling_advice
+from .operators import operators_in
 
-_OPERATORS = """
-    Add AveragePool BatchNormalization Cast Clip Concat Constant Conv ConvTranspose Div Dropout Elu Flatten Gemm
-    GlobalAveragePool GlobalMaxPool Identity InstanceNormalization LRN LeakyRelu MatMul Max MaxPool Mul Neg PRelu
-    Pad Pow ReduceMax ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax Split Squeeze Sub Sum Tanh
-    Transpose Unsqueeze Upsample
-"""
+RELEASES = [
+    parse_release(text)
+    for text in "4.1.0 4.1.1 4.2.0 4.5.1 4.5.2 4.5.3 4.5.4 4.5.5 4.6.0 4.7.0 4.8.1 4.10.0 4.14.0 5.1.0".split()
+]
 _MODULES = (files, tensors, arithmetic, layout, windows, free_sizes, fusion)
+LIMITS = tuple(limit for module in _MODULES for limit in limits_in(vars(module)))
 
-TARGETS = (
-    Target(
-        name="opencv-4.5",
-        description="OpenCV 4.5.1 to 4.5.5, every one of them",
+
+def _preferred_opsets(oldest: Release) -> tuple[int | None, ...]:
+    """An old importer reads only old forms: the last Clip with attributes is in 10, the first linear Resize in 11."""
+    return (8,) if oldest < (4, 5) else (10, 11) if oldest < (4, 7) else (None, 13, 11)
+
+
+def _target(name: Release, releases: Sequence[Release]) -> Target:
+    oldest = releases[0]
+    return Target(
+        name=f"opencv-{spell_release(name)}",
+        description=f"OpenCV {', '.join(map(spell_release, releases))}",
         evidence=Evidence.RAN,
-        operators=frozenset(_OPERATORS.split()),
-        limits=tuple(limit for module in _MODULES for limit in limits_in(vars(module))),
-        # The importer reads only the old forms. Clip's last is in 10, and a linear Resize's first in 11.
-        preferred_opsets=(10, 11),
+        operators=frozenset.intersection(*map(operators_in, releases)),
+        limits=tuple(limit for limit in LIMITS if any(map(limit.holds_in, releases))),
+        preferred_opsets=_preferred_opsets(oldest),
         ignores_overrides=True,
-        exact_integers=2**24,
-        advice=partial(calling_advice, (4, 5)),
-    ),
-)
+        exact_integers=2**24 if oldest < (5,) else None,
+        advice=partial(calling_advice, oldest),
+    )
+
+
+_NAMES = sorted({*RELEASES, *(release[:2] for release in RELEASES)})
+_BY_RELEASE = {name: _target(name, [r for r in RELEASES if r[: len(name)] == name]) for name in _NAMES}
+TARGETS = tuple(_BY_RELEASE.values())
+
+
+def nearest_target(name: str) -> Target | None:
+    """For a release that has not been run: the nearest that has, which says so. A tie goes to the older."""
+    if not (match := re.fullmatch(r"opencv-(\d+\.\d+(?:\.\d+)?)(?:\.\d+)?", name)):
+        return None
+    asked = parse_release(match[1])
+    if asked in _BY_RELEASE:  # A wheel's version, such as 4.5.5.64.
+        return _BY_RELEASE[asked]
+
+    def distance(known: Release) -> int:
+        return abs(
+            sum((a - b) * 1000 ** (2 - place) for place, (a, b) in enumerate(zip(asked, known, strict=False)))
+        )
+
+    is_line_known = asked[:2] in _BY_RELEASE
+    target = _BY_RELEASE[min((known for known in _NAMES if len(known) == 2 + is_line_known), key=distance)]
+    caveat = f"{name} has not been run, so {target.name} stands in for it. Check with `rewriter verify --on opencv`."
+    return replace(target, caveat=caveat)
+
+
+def target_with(limit: Limit) -> Target:
+    """Any operator, and only this limit."""
+    return Target(limit.name, limit.reason, limit.evidence, limits=(limit,), ignores_overrides=True)

@@ -34,32 +34,32 @@ def is_per_channel(constant: Value, x: Value) -> bool:
     return _runs_along(constant.shape, x.shape, 1) and constant.size == x.shape[1]
 
 
-@limit(Effect.REFUSED, "Max Sum")
+@limit(Effect.REFUSED, "Max Mean Min Sum", until="4.14")
 def operand_count(node: Node) -> bool:
-    """Sum takes exactly two operands, and Max two or more."""
+    """Sum takes exactly two operands, and the others two or more."""
     return len(node.inputs) < 2 or (node.op == "Sum" and len(node.inputs) > 2)
 
 
-@limit(Effect.WRONG, "Div Sub")
+@limit(Effect.WRONG, "Div Sub", until="4.6")
 def constant_first(node: Node) -> bool:
     """In `constant - x` and `constant / x` the operands are swapped."""
     return node.inputs[0].is_constant
 
 
-@limit(Effect.WRONG, f"{ARITHMETIC} Max Pow PRelu")
+@limit(Effect.WRONG, f"{ARITHMETIC} Max Min Pow PRelu", until="4.6")
 def broadcast_of_both(node: Node) -> bool:
     """The result takes the shape of a run-time operand, so that one cannot be broadcast."""
     return all(value.shape != node.output.shape for value in live_inputs(node))
 
 
-@limit(Effect.WRONG, "Div Mul")
+@limit(Effect.WRONG, "Div Mul", until="4.6")
 def constant_factor_axes(node: Node) -> bool:
     """A constant factor is applied along the axes from 1 on, whatever its own shape says."""
     factor = constant_operand(node)
     return bool(factor and factor.size > 1 and not _runs_along(factor.shape, node.output.shape, 1))
 
 
-@limit(Effect.WRONG, "Add Sub Sum")
+@limit(Effect.WRONG, "Add Sub Sum", since="4.5", until="4.6")
 def constant_offset_axes(node: Node) -> bool:
     """A constant offset is applied from its own first axis on, and from axis 1 if a Constant node holds it."""
     offset, shape = constant_operand(node), node.output.shape
@@ -68,7 +68,7 @@ def constant_offset_axes(node: Node) -> bool:
     return not _runs_along(offset.shape, shape, 1 if offset.producer else len(shape) - offset.rank)
 
 
-@limit(Effect.WRONG, f"{ARITHMETIC} Max")
+@limit(Effect.WRONG, f"{ARITHMETIC} Max Min", until="4.6")
 def live_broadcast(node: Node) -> bool:
     """Run-time operands need one shape, but for a second one of Add or Mul that varies along the axes from 1 on."""
     operands = live_inputs(node)
@@ -78,25 +78,25 @@ def live_broadcast(node: Node) -> bool:
     return node.op not in ("Add", "Mul") or x.rank != y.rank or not _runs_along(y.shape, x.shape, 1)
 
 
-@limit(Effect.REFUSED, f"{ARITHMETIC} Max")
+@limit(Effect.REFUSED, f"{ARITHMETIC} Max Min", until="4.6")
 def elementwise_rank(node: Node) -> bool:
     """Two whole tensors are combined only up to rank 5."""
     return node.output.rank > 5 and all(value.shape == node.output.shape for value in node.inputs)
 
 
-@limit(Effect.REFUSED, "Max")
+@limit(Effect.REFUSED, "Max Min", until="4.6")
 def constant_maximum(node: Node) -> bool:
-    """Max takes no constant."""
+    """Max and Min take no constant."""
     return constant_operand(node) is not None
 
 
-@limit(Effect.REFUSED, "Pow")
+@limit(Effect.REFUSED, "Pow", until="4.6")
 def exponent(node: Node) -> bool:
     """The exponent must be one number."""
     return node.inputs[1].size != 1
 
 
-@limit(Effect.WRONG, "Clip")
+@limit(Effect.WRONG, "Clip", until="4.6")
 def clip_bounds(node: Node) -> bool:
     """Clip reads its bounds only as attributes, which ended with opset 10, and takes 0 and 6 for missing ones."""
     if node.opset > 10 or (node.is_verbatim and not (node.writes("min") and node.writes("max"))):
@@ -104,37 +104,37 @@ def clip_bounds(node: Node) -> bool:
     return bool(node["min"] and node["max"] and node["min"].data > node["max"].data)
 
 
-@limit(Effect.WRONG, "Relu")
+@limit(Effect.WRONG, "Relu", until="4.14")
 def relu_of_infinity(node: Node) -> bool:
     """Relu multiplies what is negative by 0, which makes NaN of -inf."""
     return may_be_infinite(node.inputs[0]) and extent(node.inputs[0]).low == -math.inf
 
 
-@limit(Effect.WRONG, "Elu")
+@limit(Effect.WRONG, "Elu", until="4.5.4")
 def elu_alpha(node: Node) -> bool:
     """Elu's alpha is taken as 1."""
     return bool(node["alpha"] != 1)
 
 
-@limit(Effect.WRONG, "LeakyRelu LRN")
+@limit(Effect.WRONG, "LeakyRelu LRN", until="4.5.4")
 def default_alpha(node: Node) -> bool:
     """A missing alpha gets another default than ONNX's."""
     return not node.writes("alpha")
 
 
-@limit(Effect.WRONG, "PRelu")
+@limit(Effect.WRONG, "PRelu", until="4.14")
 def slope_axis(node: Node) -> bool:
     """The slope is applied along axis 1, whatever its own shape says."""
     return node.inputs[1].size > 1 and not is_per_channel(node.inputs[1], node.inputs[0])
 
 
-@limit(Effect.REFUSED, "Dropout")
+@limit(Effect.REFUSED, "Dropout", until="4.14")
 def dropout_operands(node: Node) -> bool:
     """Dropout has no mask, and no input but its data."""
     return len(node.outputs) > 1 or (node.opset >= 12 and len(node.inputs) > 1)
 
 
-@limit(Effect.WRONG, "Softmax")
+@limit(Effect.WRONG, "Softmax", until="4.14")
 def softmax_axis(node: Node) -> bool:
     """Softmax works along one axis, which is 1 unless spelt out. It never flattens as opsets before 13 do."""
     shape = node.inputs[0].shape
@@ -142,7 +142,7 @@ def softmax_axis(node: Node) -> bool:
     return (not node.writes("axis") and axis != 1) or bool(node["flatten"] and set(shape[axis + 1 :]) - {1})
 
 
-@limit(Effect.WRONG, "Gemm")
+@limit(Effect.WRONG, "Gemm", until="4.8")
 def gemm_form(node: Node) -> bool:
     """Gemm is a fully connected layer: transB=1, no transA, alpha or beta, and one bias for each column."""
     bias, columns = node["C"], node.output.shape[1]
@@ -150,14 +150,14 @@ def gemm_form(node: Node) -> bool:
     return not is_plain or bool(bias and bias.shape not in ((columns,), (1, columns)))
 
 
-@limit(Effect.REFUSED, "MatMul")
+@limit(Effect.REFUSED, "MatMul", until="4.8")
 def matmul_operands(node: Node) -> bool:
     """MatMul takes a constant matrix on the right, or two run-time tensors with the same batch axes."""
     a, b = node.inputs
     return a.is_constant or (b.rank != 2 if b.is_constant else a.shape[:-2] != b.shape[:-2])
 
 
-@limit(Effect.REFUSED, "ReduceMax ReduceMean ReduceSum")
+@limit(Effect.REFUSED, "ReduceMax ReduceMean ReduceSum", until="4.14")
 def reduction_form(node: Node) -> bool:
     """A reduction takes the height or width of an image, or everything, with `axes` and `keepdims` as attributes."""
     if node["axes"] is None:
@@ -167,13 +167,13 @@ def reduction_form(node: Node) -> bool:
     return node.inputs[0].rank != 4 or (node["axes"].data % 4).tolist() not in ([2], [3], [2, 3])
 
 
-@limit(Effect.WRONG, "InstanceNormalization")
+@limit(Effect.WRONG, "InstanceNormalization", until="4.8")
 def instance_batch(node: Node) -> bool:
     """Scale and bias reach only the first image of a batch."""
     return node.inputs[0].shape[0] != 1
 
 
-@limit(Effect.REFUSED, "InstanceNormalization")
+@limit(Effect.REFUSED, "InstanceNormalization", until="4.8")
 def instance_epsilon(node: Node) -> bool:
     """`epsilon` must be spelt out."""
     return not node.writes("epsilon")
@@ -189,3 +189,57 @@ def batch_statistics(node: Node) -> bool:
 def lrn_form(node: Node) -> bool:
     """LRN takes an image and a window of odd size."""
     return node.inputs[0].rank != 4 or node["size"] % 2 == 0
+
+
+@limit(Effect.REFUSED, ARITHMETIC, until="4.2")
+def early_arithmetic(node: Node) -> bool:
+    """A constant must come second. Run-time operands need one shape, and cannot be subtracted."""
+    a, b = node.inputs[0], node.inputs[-1]
+    return a.is_constant or (not b.is_constant and (node.op == "Sub" or a.shape != b.shape))
+
+
+@limit(Effect.REFUSED, "Div", until="4.1")
+def live_divisor(node: Node) -> bool:
+    """The divisor must be constant."""
+    return not node.inputs[1].is_constant
+
+
+@limit(Effect.WRONG, "Add Sub Sum", until="4.2")
+def early_offset(node: Node) -> bool:
+    """A constant offset is applied along the axes from 1 on, and is added even where it should be subtracted."""
+    offset = constant_operand(node)
+    return bool(
+        offset
+        and offset.size > 1
+        and (node.op == "Sub" or not _runs_along(offset.shape, node.output.shape, 1))
+    )
+
+
+@limit(Effect.REFUSED, "MatMul", until="4.2")
+def early_matmul(node: Node) -> bool:
+    """MatMul takes only a matrix and a constant one."""
+    return node.inputs[0].rank != 2 or not node.inputs[1].is_constant
+
+
+@limit(Effect.WRONG, "Max Mean Min", since="4.6", until="4.14")
+def broadcast_extremum(node: Node) -> bool:
+    """Max, Min and Mean need run-time operands of one shape."""
+    return any(value.is_constant or value.shape != node.output.shape for value in node.inputs)
+
+
+@limit(Effect.WRONG, "Pow", since="4.7", until="4.10")
+def integer_exponent(node: Node) -> bool:
+    """The bits of an integer exponent are read as a float's."""
+    return node.inputs[1].dtype.kind != "f"
+
+
+@limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", since="4.6", until="4.8")
+def native_reduction(node: Node) -> bool:
+    """The layer that reduces gets some axes wrong, and starts a maximum at zero."""
+    return node.op != "ReduceSum" or node["axes"] is not None or node.inputs[0].size > 1
+
+
+@limit(Effect.REFUSED, "IsInf", since="5")
+def no_infinity_sought(node: Node) -> bool:
+    """IsInf must look for at least one sign."""
+    return not (node["detect_negative"] or node["detect_positive"])

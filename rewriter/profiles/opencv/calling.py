@@ -14,7 +14,7 @@ from ...pins import declared_sizes, fed_inputs
 from ...schemas import numpy_type
 from .files import looks_like_an_image, rank_three_input
 
-_READS_RANK_THREE_FROM = (4, 10)
+_READS_RANK_THREE_FROM = (4, 11)
 _HAS_INTEGERS_FROM = (5,)
 
 

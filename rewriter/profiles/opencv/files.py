@@ -31,7 +31,7 @@ def unsorted_nodes(file: ModelFile) -> bool:
     )
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL)
+@limit(Effect.REFUSED, scope=Scope.MODEL, until="4.14")
 def constant_type(file: ModelFile) -> bool:
     """A constant, even an unused one, must be a dense tensor of float32, int32 or int64."""
     graph = file.proto.graph
@@ -40,14 +40,14 @@ def constant_type(file: ModelFile) -> bool:
     return bool(graph.sparse_initializer) or any(tensor.data_type not in _STORABLE for tensor in tensors)
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL)
+@limit(Effect.REFUSED, scope=Scope.MODEL, since="4.5.5", until="4.14")
 def undeclared_shape(file: ModelFile) -> bool:
     """Every input and output must be a tensor with a declared shape."""
     graph = file.proto.graph
     return not all(value.type.tensor_type.HasField("shape") for value in (*graph.input, *graph.output))
 
 
-@limit(Effect.REFUSED, scope=Scope.INPUT)
+@limit(Effect.REFUSED, scope=Scope.INPUT, until="4.14")
 def unread_input(value: Value) -> bool:
     """Feeding an input that no node reads fails."""
     return value.uses == 0
@@ -57,7 +57,7 @@ def looks_like_an_image(shape: Sequence[object]) -> bool:
     return len(shape) == 3 and not (isinstance(shape[2], int) and shape[2] > _MAX_CHANNELS)
 
 
-@limit(Effect.WRONG, scope=Scope.INPUT)
+@limit(Effect.WRONG, scope=Scope.INPUT, until="4.10")
 def rank_three_input(value: Value) -> bool:
     """From Python, a rank-3 input can only be fed with a leading axis, which a Reshape must take off again."""
     pending = [value] if looks_like_an_image(value.shape) else []
@@ -70,7 +70,7 @@ def rank_three_input(value: Value) -> bool:
     return False
 
 
-@limit(Effect.REFUSED, scope=Scope.OUTPUT)
+@limit(Effect.REFUSED, scope=Scope.OUTPUT, until="4.14")
 def output_without_layer(value: Value) -> bool:
     """An output is fetched by its layer's name, so it must be the first output of a node that runs."""
     return value.is_constant or value.producer is None or value.producer.output is not value

@@ -122,25 +122,25 @@ def _has_only_free_batch(value: Value) -> bool:
     return all(isinstance(size, int) for size in value.shape[1:]) and value.rank > 1
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL, when=has_free_sizes)
+@limit(Effect.REFUSED, scope=Scope.MODEL, when=has_free_sizes, until="4.5.3")
 def free_sizes_with_several_inputs(file: ModelFile) -> bool:
     """With free dimensions, shapes are worked out as soon as one input is set, so there can be only one."""
     return len(fed_inputs(file.proto)) > 1
 
 
-@limit(Effect.REFUSED, "AveragePool MaxPool", when=_has_unnamed_sizes)
+@limit(Effect.REFUSED, "AveragePool MaxPool", when=_has_unnamed_sizes, until="4.14")
 def pooling_unnamed_sizes(node: Node) -> bool:
     """A free dimension that has no name counts as 0, on which a pool cannot be set up."""
     return not _has_only_free_batch(node.inputs[0])
 
 
-@limit(Effect.REFUSED, "Conv ConvTranspose", when=has_free_sizes)
+@limit(Effect.REFUSED, "Conv ConvTranspose", when=has_free_sizes, until="4.14")
 def channels_at_import(node: Node) -> bool:
     """The channels of a convolution must be known at import."""
     return any(imported(node.inputs[0])[1] != node.inputs[0].shape[1] for imported in _IMPORTERS)
 
 
-@limit(Effect.REFUSED, when=has_free_sizes)
+@limit(Effect.REFUSED, when=has_free_sizes, until="4.14")
 def needs_fixed_sizes(node: Node) -> bool:
     """The operator is set up at import from the sizes of its input, and some of the model's are free."""
     if node.op not in _BLIND_TO_SHAPES or node["auto_pad"] not in (None, "NOTSET") or node["sizes"]:
@@ -165,7 +165,7 @@ def needs_fixed_sizes(node: Node) -> bool:
     return False
 
 
-@limit(Effect.WRONG, f"{ARITHMETIC} Concat Max", when=has_free_sizes)
+@limit(Effect.WRONG, f"{ARITHMETIC} Concat Max", when=has_free_sizes, until="4.14")
 def mismatch_at_import(node: Node) -> bool:
     """With free dimensions, the importer misjudges whether these operands have one shape."""
     operands = live_inputs(node)

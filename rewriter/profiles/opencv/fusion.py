@@ -63,14 +63,14 @@ def _absorbers(value: Value) -> list[Node]:
     return chain
 
 
-@limit(Effect.WRONG, _ACTIVATIONS, scope=Scope.EDGE)
+@limit(Effect.WRONG, _ACTIVATIONS, scope=Scope.EDGE, until="4.8")
 def activation_after_product(value: Value, reader: Node) -> bool:
     """An activation or a scalar step is dropped after a MatMul of two run-time tensors."""
     source = _sole_source(value)
     return bool(source and source.op == "MatMul" and len(live_inputs(source)) == 2 and _is_activation(reader))
 
 
-@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.6")
 def scale_after_power(value: Value, reader: Node) -> bool:
     """A scalar factor or offset after a Pow moves inside the power."""
     source = _sole_source(value)
@@ -78,7 +78,7 @@ def scale_after_power(value: Value, reader: Node) -> bool:
     return bool(source and source.op == "Pow" and is_scalar)
 
 
-@limit(Effect.WRONG, "BatchNormalization PRelu", scope=Scope.EDGE)
+@limit(Effect.WRONG, "BatchNormalization PRelu", scope=Scope.EDGE, until="4.6")
 def channels_after_flat_layer(value: Value, reader: Node) -> bool:
     """Merged into an elementwise layer below rank 4, or a MatMul above rank 2, it takes the wrong axis for channels."""
     source = _sole_source(value)
@@ -88,7 +88,7 @@ def channels_after_flat_layer(value: Value, reader: Node) -> bool:
     return (is_elementwise and value.rank < 4) or (source.op == "MatMul" and value.rank > 2)
 
 
-@limit(Effect.WRONG, ARITHMETIC, scope=Scope.EDGE)
+@limit(Effect.WRONG, ARITHMETIC, scope=Scope.EDGE, until="4.6")
 def other_axis_after_channels(value: Value, reader: Node) -> bool:
     """After a convolution or normalization, a constant along any axis is taken to be along the channels."""
     constant = constant_operand(reader)
@@ -97,7 +97,7 @@ def other_axis_after_channels(value: Value, reader: Node) -> bool:
     return any(node.op.startswith("Conv") or node.op.endswith("Normalization") for node in _absorbers(value))
 
 
-@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.14")
 def scale_after_grouped_deconvolution(value: Value, reader: Node) -> bool:
     """A factor is merged wrongly into a ConvTranspose with groups."""
     return _is_affine(reader) and any(n.op == "ConvTranspose" and n["group"] > 1 for n in _absorbers(value))
@@ -108,7 +108,7 @@ def _has_large_constant(node: Node) -> bool:
     return constant is not None and bool(np.abs(constant.data).max() > _LARGE)
 
 
-@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE)
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.6")
 def large_steps_merged(value: Value, reader: Node) -> bool:
     """Scaling and shifting steps are merged, which overflows or rounds differently if their constants are large."""
     chain = _absorbers(value) if _is_affine(reader) else []
@@ -116,7 +116,7 @@ def large_steps_merged(value: Value, reader: Node) -> bool:
     return bool(is_merged) and any(map(_has_large_constant, (reader, *chain)))
 
 
-@limit(Effect.REFUSED, "Mul", scope=Scope.EDGE)
+@limit(Effect.REFUSED, "Mul", scope=Scope.EDGE, since="4.5.5")
 def taken_for_celu(value: Value, reader: Node) -> bool:
     """Div, Elu and Mul in a row are taken for a Celu, which crashes the importer."""
     elu = value.producer
@@ -124,7 +124,7 @@ def taken_for_celu(value: Value, reader: Node) -> bool:
     return bool(quotient and quotient.op == "Div" and reader.inputs[1] is value)
 
 
-@limit(Effect.REFUSED, "Cast", scope=Scope.EDGE)
+@limit(Effect.REFUSED, "Cast", scope=Scope.EDGE, until="4.8")
 def cast_after_constant_product(value: Value, reader: Node) -> bool:
     """A Mul by a Constant node is merged into a Cast after it, even if others read it too."""
     source = value.producer
@@ -132,7 +132,7 @@ def cast_after_constant_product(value: Value, reader: Node) -> bool:
     return bool(factor and factor.op == "Constant" and (value.uses > 1 or value.is_output))
 
 
-@limit(Effect.WRONG, "BatchNormalization Div", scope=Scope.EDGE)
+@limit(Effect.WRONG, "BatchNormalization Div", scope=Scope.EDGE, until="4.6")
 def shared_constant(value: Value, reader: Node) -> bool:
     """The importer overwrites a divisor, a mean or a variance, which spoils it for its other readers."""
     overwritten = reader.inputs[3:] if reader.op == "BatchNormalization" else reader.inputs[1:]
@@ -144,7 +144,16 @@ def shared_constant(value: Value, reader: Node) -> bool:
     )
 
 
-@limit(Effect.WRONG, scope=Scope.OUTPUT)
+@limit(Effect.WRONG, scope=Scope.OUTPUT, until="4.5")
 def output_read_further(value: Value) -> bool:
     """An output that is merged into the layer before it is overwritten by its only reader."""
     return value.uses == 1 and value.producer is not None
+
+
+@limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.5.5")
+def taken_for_hard_swish(value: Value, reader: Node) -> bool:
+    """A Mul by a HardSigmoid is taken for a HardSwish, whatever the other factor is."""
+    gate = value.producer
+    if gate is None or gate.op != "HardSigmoid":
+        return False
+    return gate.inputs[0] not in reader.inputs or value.uses > 1 or value.is_output

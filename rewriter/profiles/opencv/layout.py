@@ -6,19 +6,19 @@ from ...graph import Node
 from ...target import Effect, limit
 
 
-@limit(Effect.WRONG, "Transpose")
+@limit(Effect.WRONG, "Transpose", until="4.5.4")
 def default_permutation(node: Node) -> bool:
     """Without `perm`, Transpose does nothing."""
     return not node.writes("perm")
 
 
-@limit(Effect.WRONG, "Flatten")
+@limit(Effect.WRONG, "Flatten", until="4.14")
 def flatten_axis(node: Node) -> bool:
     """Flatten leaves the axes before `axis` unmerged."""
     return node["axis"] != 1 and node["axis"] != 1 - node.inputs[0].rank
 
 
-@limit(Effect.REFUSED, "Squeeze Unsqueeze")
+@limit(Effect.REFUSED, "Squeeze Unsqueeze", until="4.14")
 def squeeze_axes(node: Node) -> bool:
     """`axes` must be an attribute and count from the front, and Unsqueeze takes only one."""
     axes = node["axes"]
@@ -27,19 +27,19 @@ def squeeze_axes(node: Node) -> bool:
     return node.op == "Unsqueeze" and axes.size > 1
 
 
-@limit(Effect.REFUSED, "Concat")
+@limit(Effect.REFUSED, "Concat", until="4.14")
 def constant_part(node: Node) -> bool:
     """Concat takes no constant."""
     return any(value.is_constant for value in node.inputs)
 
 
-@limit(Effect.REFUSED, "Slice")
+@limit(Effect.REFUSED, "Slice", until="4.14")
 def slice_step(node: Node) -> bool:
     """The step must be 1."""
     return bool(node["steps"] and (node["steps"].data != 1).any())
 
 
-@limit(Effect.REFUSED, "Slice")
+@limit(Effect.REFUSED, "Slice", until="4.6")
 def slice_bounds(node: Node) -> bool:
     """The axes must be neighbours in rising order, and they and the starts must count from the front."""
     axes = node["axes"].data.tolist() if node["axes"] else list(range(node["starts"].size))
@@ -48,7 +48,7 @@ def slice_bounds(node: Node) -> bool:
     return bool(axes != list(range(axes[0], axes[-1] + 1)) or axes[0] < 0 or (node["starts"].data < 0).any())
 
 
-@limit(Effect.WRONG, "Split")
+@limit(Effect.WRONG, "Split", until="4.14")
 def split_form(node: Node) -> bool:
     """Split makes two parts or equal ones, along an axis that is spelt out, with the sizes as an attribute."""
     if (
@@ -61,13 +61,13 @@ def split_form(node: Node) -> bool:
     return len(node.outputs) < 2 or not (is_even or (len(node.outputs) == 2 and node["split"]))
 
 
-@limit(Effect.REFUSED, "Split")
+@limit(Effect.REFUSED, "Split", until="4.2")
 def unread_part(node: Node) -> bool:
     """The last parts of a Split must be read, and none can be empty."""
     return not all(node.needs(index) and 0 not in part.shape for index, part in enumerate(node.outputs))
 
 
-@limit(Effect.REFUSED, "Pad")
+@limit(Effect.REFUSED, "Pad", until="4.14")
 def pad_form(node: Node) -> bool:
     """Pad only adds: a constant, or a reflection along the height and width of an image."""
     pads, x = node["pads"].data, node.inputs[0]
@@ -80,7 +80,19 @@ def pad_form(node: Node) -> bool:
     )
 
 
-@limit(Effect.WRONG, "Concat")
+@limit(Effect.WRONG, "Concat", since="4.5", until="4.14")
 def single_part(node: Node) -> bool:
     """A Concat of one part can leave its result unwritten."""
     return len(node.inputs) == 1
+
+
+@limit(Effect.WRONG, "Pad", until="4.2")
+def early_pad(node: Node) -> bool:
+    """Pad reads `pads` only as an attribute, which ended with opset 10, and always pads with a constant."""
+    return node.opset > 10 or node["mode"] != "constant"
+
+
+@limit(Effect.REFUSED, "Slice", since="4.1.1", until="4.2")
+def early_slice(node: Node) -> bool:
+    """Slice reads its bounds only as attributes, which ended with opset 9, and only up to 32 bits."""
+    return node.opset > 9 or bool((node["ends"].data >= 2**31).any())

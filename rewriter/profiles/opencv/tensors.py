@@ -10,7 +10,9 @@ from ...target import Effect, limit
 
 _MOVES = frozenset(("Cast", "Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"))  # fmt: skip
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
-_TAKE_SEVERAL_TENSORS = frozenset(("Add", "Concat", "Div", "MatMul", "Max", "Mul", "Sub", "Sum"))
+_TAKE_SEVERAL_TENSORS = frozenset(
+    ("Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum")
+)
 
 
 def live_inputs(node: Node) -> list[Value]:
@@ -21,7 +23,7 @@ def _live_tensors(node: Node) -> list[Value]:
     return [] if node.op == "Constant" else [*live_inputs(node), node.output]
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, until="4.14")
 def constant_data(node: Node) -> bool:
     """Few operators are computed on constants, and those only in some forms."""
     if node.op in _TAKE_SEVERAL_TENSORS:
@@ -29,26 +31,26 @@ def constant_data(node: Node) -> bool:
     return bool(node.inputs) and node.inputs[0].is_constant
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, until="4.14")
 def live_parameter(node: Node) -> bool:
     """Weights, shapes, bounds and other parameters must be constant."""
     return node.op not in _TAKE_SEVERAL_TENSORS and len(live_inputs(node)) > 1
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, until="4.14")
 def absent_input(node: Node) -> bool:
     """An optional input cannot be left out by an empty name."""
     return bool(node.source and node.is_verbatim and "" in (*node.source.input, *node.source.output))
 
 
-@limit(Effect.WRONG)
+@limit(Effect.WRONG, until="4.14")
 def element_type(node: Node) -> bool:
     """All arithmetic is float32. Integers and booleans can only be moved about, as floats."""
     allowed = "iub" if node.op in _MOVES else ""
     return any(value.dtype != np.float32 and value.dtype.kind not in allowed for value in _live_tensors(node))
 
 
-@limit(Effect.WRONG, "Cast")
+@limit(Effect.WRONG, "Cast", until="4.14")
 def converting_cast(node: Node) -> bool:
     """Cast does nothing, which is right only for values that the new type holds as they are."""
     dtype, values = node.output.dtype, extent(node.inputs[0])
@@ -56,7 +58,7 @@ def converting_cast(node: Node) -> bool:
     return dtype.kind != "f" and not (values.is_whole and (is_wide or values.fits(dtype)))
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, until="4.14")
 def empty_tensor(node: Node) -> bool:
     """A tensor cannot be empty."""
     return any(0 in value.shape for value in _live_tensors(node))
@@ -79,7 +81,7 @@ def adds_scalar(node: Node) -> bool:
     return node.op == "Add" and [value.shape for value in live_inputs(node)] == [(1, 1), ()]
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, until="4.14")
 def scalar(node: Node) -> bool:
     """Only a reduction of everything makes a scalar. One that is fed gets a shape only by an Add to a 1x1 matrix."""
     if all(value.rank for value in _live_tensors(node)) or is_pointwise(node) or adds_scalar(node):
@@ -88,7 +90,7 @@ def scalar(node: Node) -> bool:
     return not (is_reduction or (node.op == "Reshape" and node.output.rank)) or _is_fed_scalar(node.inputs[0])
 
 
-@limit(Effect.WRONG)
+@limit(Effect.WRONG, until="4.14")
 def vector(node: Node) -> bool:
     """A vector becomes a matrix of one column, which upsets whatever counts axes."""
     if is_pointwise(node) or node.op.startswith(("Reshape", "Reduce")):
@@ -96,7 +98,15 @@ def vector(node: Node) -> bool:
     return any(value.rank == 1 for value in _live_tensors(node))
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.REFUSED, since="4.5.4", until="4.6")
 def quantized_name(node: Node) -> bool:
     """A tensor whose name ends in "quantized" is taken to be int8."""
     return node.output.name.endswith("quantized") and node.output.name != "quantized"
+
+
+@limit(Effect.REFUSED, "Add BatchNormalization Div Mul Sub Sum", until="4.1.0")
+def rank_on_the_oldest(node: Node) -> bool:
+    """BatchNormalization takes rank 2 or 4, and two whole tensors are combined only up to rank 4."""
+    if node.op == "BatchNormalization":
+        return node.output.rank not in (2, 4)
+    return node.output.rank > 4 and len(live_inputs(node)) > 1

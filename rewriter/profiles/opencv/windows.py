@@ -14,19 +14,19 @@ _POOLS = "AveragePool MaxPool"
 _LONGEST_FREE_AXIS = 1 << 15
 
 
-@limit(Effect.REFUSED, "Conv ConvTranspose")
+@limit(Effect.REFUSED, "Conv ConvTranspose", until="4.10")
 def kernel_shape(node: Node) -> bool:
     """`kernel_shape` must be spelt out."""
     return not node.writes("kernel_shape")
 
 
-@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool")
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", until="4.14")
 def spatial_rank(node: Node) -> bool:
     """Windows have two axes, or three in Conv and in pools that are not global. One works only on some releases."""
     return node.inputs[0].rank not in ((4, 5) if node.op in ("Conv", "AveragePool", "MaxPool") else (4,))
 
 
-@limit(Effect.WRONG, "ConvTranspose")
+@limit(Effect.WRONG, "ConvTranspose", until="4.14")
 def padded_pointwise_deconvolution(node: Node) -> bool:
     """With a 1x1 kernel and stride 1, ConvTranspose overlooks its `pads`."""
     return set(node["kernel_shape"] + node["strides"]) == {1} and any(node["pads"])
@@ -42,32 +42,26 @@ def automatic_padding(node: Node) -> bool:
     return any(before > after for before, after in zip(*padding(node), strict=True))
 
 
-@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS}")
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS}", until="4.14")
 def uneven_padding(node: Node) -> bool:
     """`pads` must be the same on both sides."""
     before, after = padding(node)
     return node["auto_pad"] == "NOTSET" and before != after
 
 
-@limit(Effect.WRONG, f"ConvTranspose {_POOLS}")
+@limit(Effect.WRONG, f"ConvTranspose {_POOLS}", until="4.14")
 def dilation(node: Node) -> bool:
     """`dilations` is ignored."""
     return set(node["dilations"]) != {1}
 
 
-@limit(Effect.REFUSED, "ConvTranspose")
-def output_padding(node: Node) -> bool:
-    """`output_padding` must be less than the stride."""
-    return any(extra >= stride for extra, stride in zip(node["output_padding"], node["strides"], strict=True))
-
-
-@limit(Effect.WRONG, _POOLS)
+@limit(Effect.WRONG, _POOLS, until="4.5.4")
 def ceil_mode(node: Node) -> bool:
     """`ceil_mode` is ignored, and no window may reach past the padding."""
     return any(overhang(node))
 
 
-@limit(Effect.REFUSED, "MaxPool")
+@limit(Effect.REFUSED, "MaxPool", until="4.14")
 def pool_indices(node: Node) -> bool:
     """MaxPool's indices cannot be had."""
     return len(node.outputs) > 1
@@ -79,7 +73,7 @@ def padding_counted(node: Node) -> bool:
     return not node["count_include_pad"] and any(node["pads"])
 
 
-@limit(Effect.WRONG, "AveragePool", when=lambda model: not is_from_pytorch(model))
+@limit(Effect.WRONG, "AveragePool", when=lambda model: not is_from_pytorch(model), until="4.14")
 def padding_not_counted(node: Node) -> bool:
     """Except in a model from PyTorch, the padding never counts towards the average."""
     return bool(node["count_include_pad"]) and any(node["pads"])
@@ -141,7 +135,7 @@ def _positions(method: str, size: int, length: int) -> Array:
     return np.clip(positions, 0, size - 1)  # type: ignore[no-any-return]
 
 
-@limit(Effect.WRONG, "Resize")
+@limit(Effect.WRONG, "Resize", until="4.14")
 def nearest_sampling(node: Node) -> bool:
     """A nearest Resize ignores `nearest_mode` and half pixels."""
     is_aligned = node["coordinate_transformation_mode"] == "align_corners"
@@ -157,3 +151,31 @@ def linear_sampling(node: Node) -> bool:
     if node.opset < 11 or method not in ("pytorch_half_pixel", "align_corners", "asymmetric"):
         return True
     return not _is_sampled_alike(node, method.removeprefix("pytorch_"))
+
+
+@limit(Effect.REFUSED, "Resize", until="4.2")
+def early_resize(node: Node) -> bool:
+    """Upsample reads its scales only as an attribute, which ended with opset 8."""
+    return node.opset > 8
+
+
+@limit(Effect.REFUSED, f"Conv {_POOLS}", until="4.1.0")
+def volume(node: Node) -> bool:
+    """Windows have exactly two axes."""
+    return node.inputs[0].rank != 4
+
+
+@limit(Effect.WRONG, "Conv", since="4.7", until="4.14")
+def narrow_depthwise(node: Node) -> bool:
+    """A padded depthwise 3x3 Conv goes wrong at the edges of a small image."""
+    x, is_depthwise = node.inputs[0], node["group"] == node.inputs[0].shape[1] == node.output.shape[1]
+    return (
+        is_depthwise
+        and x.rank == 4
+        and max(node["kernel_shape"]) == 3
+        and any(padding(node)[0])
+        and (
+            set(node["strides"] + node["dilations"]) != {1}
+            or not all(isinstance(size, int) and size > 2 for size in x.shape[2:])
+        )
+    )

@@ -1,0 +1,263 @@
+"""For each limit of the OpenCV targets, small models that the releases in its range get wrong or refuse."""
+
+from ..models import parse
+
+
+def example(graph, opset=11, **header):
+    return parse(graph, opset, **header)
+
+
+def image(body, constants="", shape="1,2,5,6", **options):
+    return example(f"(float[{shape}] x) => (y) <{constants}> {{ {body} }}", **options)
+
+
+def two(body, a, b, constants="", **options):
+    return example(f"(float[{a}] a, float[{b}] b) => (y) <{constants}> {{ {body} }}", **options)
+
+
+def edited(model, edit):
+    edit(model.graph)
+    return model
+
+
+def resize(attributes, scale=2.0, shape="1,2,5,6"):
+    return image(
+        f"y = Resize<{attributes}>(x, roi, scales)",
+        f"float[0] roi = {{}}, float[4] scales = {{1, 1, {scale}, {scale}}}",
+        shape,
+    )
+
+
+CONV = "Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
+KERNEL = "float[2,2,3,3] w = {?}"
+NORM = "float[2] s = {?}, float[2] o = {?}, float[2] m = {?}, float[2] v = {?}"
+SLICE = "int64[{n}] starts = {{{0}}}, int64[{n}] ends = {{{1}}}, int64[{n}] axes = {{{2}}}, int64[{n}] steps = {{{3}}}"
+
+EXAMPLES = {
+    # The file
+    "unsorted_nodes": [edited(image("t = Relu(x) y = Tanh(t)"), lambda graph: graph.node.reverse())],
+    "constant_type": [image("y = Relu(x)", "bool[2] unused = {0, 1}")],
+    "undeclared_shape": [
+        edited(image("y = Relu(x)"), lambda graph: graph.output[0].type.tensor_type.ClearField("shape"))
+    ],
+    "unread_input": [two("y = Relu(a)", "2,3", "2,3")],
+    "output_without_layer": [example("(float[2,4] x) => (y, z) { y, z = Split<axis = 1>(x) }")],
+    "output_read_further": [
+        example(
+            f"(float[1,2,5,6] x) => (t, y) <{KERNEL}, {NORM}> {{ c = {CONV}(x, w) t = BatchNormalization(c, s, o, m, v) y = Relu(t) }}"
+        )
+    ],
+    # Types and ranks
+    "constant_data": [image("r = Relu(c) y = Add(x, r)", "float[1,2,5,6] c = {?}")],
+    "live_parameter": [two("y = Pow(a, b)", "2,3", "1,1")],
+    "absent_input": [
+        image('y = Resize<mode = "nearest">(x, "", "", sizes)', "int64[4] sizes = {1, 2, 10, 12}", opset=13),
+        image(f'y = {CONV}(x, w, "")', KERNEL),
+    ],
+    "element_type": [example("(int32[4,8] x) => (y) <int32 two = {2}> { y = Div(x, two) }")],
+    "converting_cast": [image("t = Cast<to = 7>(x) y = Cast<to = 1>(t)")],
+    "empty_tensor": [
+        image(
+            "t = Slice(x, starts, ends, axes, steps) y = Concat<axis = 1>(x, t)",
+            SLICE.format(1, 1, 1, 1, n=1),
+        )
+    ],
+    "scalar": [
+        example("(float x) => (y) <int64[2] s = {1, 1}> { y = Reshape(x, s) }"),
+        image("y = Reshape(x, s)", "int64[0] s = {}", "1,1"),
+    ],
+    "vector": [two("y = Add(a, b)", "4", "4"), image("y = Softmax<axis = -1>(x)", shape="5")],
+    "quantized_name": [image("x_dequantized = Relu(x) y = Tanh(x_dequantized)")],
+    # Arithmetic
+    "operand_count": [image("t = Tanh(x) y = Sum(x, t, t)"), image("y = Max(x)")],
+    "constant_first": [
+        image("y = Sub(c, x)", "float c = {3}"),
+        image("y = Div(c, x)", "float[2,1,1] c = {?}"),
+    ],
+    "broadcast_of_both": [
+        image("y = Add(x, c)", "float[3,4] c = {?}", "3,1"),
+        two("y = Mul(a, b)", "3,1", "1,4"),
+    ],
+    "constant_factor_axes": [image("y = Mul(x, c)", "float[4] c = {?}", "1,4,3,4")],
+    "constant_offset_axes": [image("y = Add(x, c)", "float[1,1,1,4] c = {?}", "2,4,3,4")],
+    "live_broadcast": [
+        two("y = Add(a, b)", "2,4,3,4", "1,1,1,4"),
+        two("y = Max(a, b)", "2,4,3,4", "2,1,3,1"),
+    ],
+    "elementwise_rank": [two("y = Add(a, b)", "2,2,2,2,2,2", "2,2,2,2,2,2")],
+    "constant_maximum": [image("y = Max(x, c)", "float c = {0.5}")],
+    "exponent": [image("y = Pow(x, c)", "float[2] c = {2, 3}", "3,2")],
+    "clip_bounds": [image("y = Clip(x, low, high)", "float low = {-1}, float high = {0.5}")],
+    "relu_of_infinity": [image("t = Add(x, c) y = Relu(t)", "float[2,2] c = {0, -inf, 0, 0}", "2,2")],
+    "elu_alpha": [image("y = Elu<alpha = 2.0>(x)")],
+    "default_alpha": [image("y = LeakyRelu(x)"), image("y = LRN<size = 3>(x)")],
+    "slope_axis": [image("y = PRelu(x, c)", "float[4] c = {?}", "1,4,3,4")],
+    "dropout_operands": [example("(float[2,3] x) => (y, mask) { y, mask = Dropout(x) }", 12)],
+    "softmax_axis": [image("y = Softmax<axis = 1>(x)"), image("y = Softmax(x)", opset=13)],
+    "gemm_form": [
+        image("y = Gemm(x, w)", "float[3,3] w = {?}", "2,3"),
+        image("y = Gemm<transB = 1, alpha = 2.0>(x, w)", "float[4,3] w = {?}", "2,3"),
+    ],
+    "matmul_operands": [
+        image("y = MatMul(w, x)", "float[4,5] w = {?}"),
+        two("y = MatMul(a, b)", "2,3,4,5", "2,1,5,2"),
+    ],
+    "reduction_form": [
+        image("y = ReduceMean<axes = [0, 2]>(x)", shape="2,3,4,5"),
+        image("y = ReduceSum(x, axes)", "int64[1] axes = {2}", opset=13),
+    ],
+    "instance_batch": [
+        image(
+            "y = InstanceNormalization<epsilon = 0.001>(x, s, o)",
+            "float[2] s = {?}, float[2] o = {?}",
+            "2,2,4,4",
+        )
+    ],
+    "instance_epsilon": [image("y = InstanceNormalization(x, s, o)", "float[2] s = {?}, float[2] o = {?}")],
+    "batch_statistics": [
+        example(
+            f"(float[3,2,4,4] x) => (y) <{NORM}> {{ y, mean, variance = BatchNormalization<training_mode = 1>(x, s, o, m, v) }}",
+            15,
+        )
+    ],
+    "lrn_form": [image("y = LRN<size = 2, alpha = 0.5>(x)")],
+    "early_arithmetic": [two("y = Sub(a, b)", "1,2,3,4", "1,2,3,4")],
+    "early_matmul": [image("y = MatMul(x, w)", "float[6,2] w = {?}")],
+    "early_offset": [image("y = Sub(x, c)", "float[2,1,1] c = {?}")],
+    "live_divisor": [two("y = Div(a, b)", "1,2,3,4", "1,2,3,4")],
+    "rank_on_the_oldest": [image("y = BatchNormalization(x, s, o, m, v)", NORM, "3,2,600")],
+    "broadcast_extremum": [
+        two("y = Max(a, b)", "2,4,3,4", "2,1,3,1"),
+        image("y = Min(x, c)", "float[6] c = {?}"),
+    ],
+    "integer_exponent": [image("y = Pow(x, c)", "int64 c = {2}", opset=13)],
+    "native_reduction": [
+        image("a = Abs(x) n = Neg(a) y = ReduceMax<keepdims = 0>(n)"),
+        image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="3,5,7,3"),
+    ],
+    "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
+    # Layout
+    "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
+    "early_slice": [image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(1, 3, 2, 1, n=1))],
+    "default_permutation": [image("y = Transpose(x)", shape="3,3")],
+    "flatten_axis": [image("y = Flatten<axis = 2>(x)", shape="2,3,4,5")],
+    "squeeze_axes": [
+        image("y = Squeeze(x, axes)", "int64[1] axes = {0}", opset=13),
+        image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)"),
+    ],
+    "constant_part": [image("y = Concat<axis = 0>(x, c)", "float[2,3] c = {?}", "2,3")],
+    "single_part": [image("y = Concat<axis = 0>(x)", shape="5,3,4,5")],
+    "slice_step": [
+        image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(*bounds, n=1))
+        for bounds in ((0, 6, 3, 2), (4, 0, 3, -1))
+    ],
+    "slice_bounds": [
+        image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(*bounds, n=2))
+        for bounds in (("1,1", "2,4", "1,3", "1,1"), ("-3,1", "4,4", "-2,-1", "1,1"))
+    ],
+    "split_form": [
+        image("a, b, c = Split<axis = 3, split = [1, 3, 2]>(x) y = Concat<axis = 3>(c, a, b)"),
+        image(
+            "a, b = Split<axis = 3>(x, sizes) y = Concat<axis = 3>(b, a)", "int64[2] sizes = {2, 4}", opset=13
+        ),
+    ],
+    "unread_part": [image("a, b, c = Split<axis = 3>(x) y = Relu(b)")],
+    "pad_form": [
+        image(f'y = Pad<mode = "{mode}">(x, pads)', f"int64[8] pads = {{{pads}}}")
+        for mode, pads in (
+            ("edge", "0,0,1,1,0,0,1,1"),
+            ("constant", "0,0,-1,1,0,0,1,1"),
+            ("reflect", "0,1,0,0,0,0,0,0"),
+        )
+    ],
+    # Windows
+    "kernel_shape": [image("y = Conv(x, w)", KERNEL)],
+    "spatial_rank": [
+        image("y = GlobalMaxPool(x)", shape="2,3,2,2,4"),
+        image("y = ConvTranspose<kernel_shape = [3]>(x, w)", "float[2,2,3] w = {?}", "1,2,5"),
+    ],
+    "padded_pointwise_deconvolution": [
+        image("y = ConvTranspose<kernel_shape = [1, 1], pads = [0, 1, 0, 1]>(x, w)", "float[2,2,1,1] w = {?}")
+    ],
+    "automatic_padding": [
+        image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL)
+    ],
+    "uneven_padding": [
+        image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL)
+        for op in ("Conv", "ConvTranspose")
+    ],
+    "dilation": [
+        image("y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)"),
+        image("y = ConvTranspose<kernel_shape = [3, 3], dilations = [2, 2]>(x, w)", KERNEL),
+    ],
+    "ceil_mode": [image("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)")],
+    "pool_indices": [
+        example("(float[1,2,4,4] x) => (y, places) { y, places = MaxPool<kernel_shape = [2, 2]>(x) }")
+    ],
+    "padding_counted": [
+        image("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", producer="pytorch")
+    ],
+    "padding_not_counted": [
+        image("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1>(x)")
+    ],
+    "resize_form": [
+        resize('mode = "cubic"'),
+        resize('nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'),
+    ],
+    "nearest_sampling": [
+        resize('mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "asymmetric"')
+    ],
+    "linear_sampling": [
+        resize('mode = "linear", coordinate_transformation_mode = "half_pixel"'),
+        resize('mode = "linear", coordinate_transformation_mode = "asymmetric"', 1.5),
+    ],
+    "early_resize": [
+        image('y = Upsample<mode = "nearest">(x, scales)', "float[4] scales = {1, 1, 2, 2}", opset=9)
+    ],
+    "volume": [image("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", shape="1,2,3,3,3")],
+    "narrow_depthwise": [
+        image(
+            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
+            "float[2,1,3,3] w = {?}",
+            "1,2,1,6",
+        )
+    ],
+    # Free sizes
+    "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
+    "pooling_unnamed_sizes": [
+        image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")
+    ],
+    "channels_at_import": [image(f"y = {CONV}(x, w)", "float[2,64,3,3] w = {?}", "1,c,5,6")],
+    "needs_fixed_sizes": [image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w")],
+    "mismatch_at_import": [image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w")],
+    # Neighbours
+    "taken_for_hard_swish": [
+        two("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(b) y = Mul(a, g)", "1,2,3,4", "1,2,3,4")
+    ],
+    "activation_after_product": [two("t = MatMul(a, b) y = Relu(t)", "4,5", "5,4")],
+    "scale_after_power": [image("t = Pow(x, two) y = Mul(t, c)", "float two = {2}, float c = {3}")],
+    "channels_after_flat_layer": [
+        two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM)
+    ],
+    "other_axis_after_channels": [
+        image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[2] c = {{?}}", "1,2,5,2")
+    ],
+    "scale_after_grouped_deconvolution": [
+        image(
+            "t = ConvTranspose<kernel_shape = [3, 3], group = 2>(x, w) y = BatchNormalization(t, s, o, m, v)",
+            f"float[4,1,3,3] w = {{?}}, {NORM}",
+            "1,4,5,6",
+        )
+    ],
+    "large_steps_merged": [image("t = Add(x, c) y = Sub(t, c)", "float c = {12582912}")],
+    "taken_for_celu": [image("q = Div(x, c) e = Elu(q) y = Mul(c, e)", "float c = {2}")],
+    "cast_after_constant_product": [
+        image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)")
+    ],
+    "shared_constant": [
+        image(
+            "t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM
+        ),
+        image("t = Div(x, c) u = Tanh(t) y = Div(u, c)", "float[2,1,1] c = {?}"),
+    ],
+}

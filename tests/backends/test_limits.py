@@ -1,0 +1,98 @@
+"""No limit is folklore: each has a model on which the real backend fails."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import rewriter
+from rewriter.backend import BackendFailure
+from rewriter.model import Pins
+from rewriter.profiles import opencv as profile
+from rewriter.runtime import RuntimeRefusal
+from rewriter.target import Effect, parse_release
+from rewriter.verification import Reference, verify_on_backend
+
+from ..models import parse
+from .evidence import EXAMPLES
+from .releases import WHEELS
+
+LIMITS = {limit.name: limit for limit in profile.LIMITS}
+SHOWN_BELOW = {"external_data", "rank_three_input"}
+
+
+def outcome(model, backend):
+    try:
+        report = verify_on_backend(Reference(model, Pins()), model, backend)
+    except RuntimeRefusal:  # With nothing to compare with, only a refusal counts.
+        (declared,) = model.graph.input
+        with pytest.raises(BackendFailure):
+            backend.run(
+                model, [{declared.name: np.ones([d.dim_value for d in declared.type.tensor_type.shape.dim])}]
+            )
+        return Effect.REFUSED
+    return (
+        None if report else Effect.REFUSED if report.outputs[0].problem == "is not computed" else Effect.WRONG
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in LIMITS if name not in SHOWN_BELOW])
+def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
+    limit, seen = LIMITS[name], set()
+    alone = profile.target_with(limit)
+    for model in EXAMPLES[name]:
+        assert name in [blocker.limit for blocker in rewriter.check(model, alone).blockers]
+    for release in WHEELS:
+        if limit.holds_in(parse_release(release)):
+            outcomes = {outcome(model, opencv[release]) for model in EXAMPLES[name]} - {None}
+            assert outcomes, f"OpenCV {release} computes every example correctly"
+            seen |= outcomes
+    assert limit.effect is (Effect.WRONG if Effect.WRONG in seen else Effect.REFUSED)
+
+
+def test_no_example_is_left_over():
+    assert set(EXAMPLES) | SHOWN_BELOW == set(LIMITS)
+
+
+def in_python(opencv, release, code, *arguments):
+    return subprocess.run(
+        [opencv.python(release), "-c", f"import sys, cv2, numpy as np\n{code}", *arguments],
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("release", [r for r in WHEELS if LIMITS["external_data"].holds_in(parse_release(r))])
+def test_external_data_is_not_read(release, opencv, tmp_path):
+    model = parse("(float[2,3] x) => (float[2,4] y) { y = MatMul(x, w) }", 11)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 4), np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    code = "net = cv2.dnn.readNetFromONNX(sys.argv[1]); net.setInput(np.ones((2, 3), 'f')); print(net.forward().sum())"
+    assert in_python(opencv, release, code, tmp_path / "m.onnx").stdout.strip() != "24.0"
+
+
+@pytest.mark.parametrize(
+    "release", [r for r in WHEELS if LIMITS["rank_three_input"].holds_in(parse_release(r))]
+)
+def test_the_lines_in_the_advice_work_where_plain_feeding_does_not(release, opencv, tmp_path):
+    model = parse(
+        "(int64[2,3,4] ids) => (y) { f = Cast<to = 1>(ids) y = Transpose<perm = [2, 1, 0]>(f) }", 11
+    )
+    reports = []
+    onnx.save(
+        rewriter.rewrite(model, f"opencv-{release}", on_report=reports.append), tmp_path / "fitted.onnx"
+    )
+    onnx.save(
+        parse("(float[2,3,4] ids) => (y) { y = Transpose<perm = [2, 1, 0]>(ids) }", 11),
+        tmp_path / "plain.onnx",
+    )
+    (line,) = (notice.splitlines()[-1].strip() for notice in reports[0].notices if "setInput" in notice)
+    code = "net = cv2.dnn.readNetFromONNX(sys.argv[1]); x = np.arange(24).reshape(2, 3, 4)\n{}\nprint(np.array_equal(net.forward('y'), x.T))"
+    assert in_python(opencv, release, code.format(line), tmp_path / "fitted.onnx").stdout == "True\n"
+    assert (
+        in_python(opencv, release, code.format("net.setInput(x.astype('f'))"), tmp_path / "plain.onnx").stdout
+        != "True\n"
+    )

@@ -1,0 +1,147 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from rewriter.cli import main
+
+from ..models import fixture, operators, parse, shape_of
+
+TARGET = ("--target", "opencv-4.5")
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(graph, name="model.onnx"):
+        onnx.save(parse(graph), tmp_path / name)
+        return tmp_path / name
+
+    return save
+
+
+def test_rewrite_says_what_it_changed_and_how_closely_it_agrees(tmp_path):
+    result = run("rewrite", fixture("upscaler"), *TARGET, "-o", tmp_path / "out.onnx")
+    assert result.exit_code == 0
+    assert "depth_to_space" in result.output and "largest error is 0" in result.output
+    assert run("check", tmp_path / "out.onnx", "--target", "OpenCV-4.5").exit_code == 0
+    assert run("verify", fixture("upscaler"), tmp_path / "out.onnx").exit_code == 0
+
+
+def test_a_file_that_fits_is_copied_or_left_alone(saved, tmp_path):
+    path = saved("(float[2,3] x) => (y) { y = Relu(x) }")
+    path.write_bytes(path.read_bytes() + b"\x28\x07")  # A field out of its usual order.
+    before = path.stat()
+    assert run("rewrite", path, *TARGET, "--in-place").exit_code == 0
+    assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    run("rewrite", path, *TARGET, "-o", tmp_path / "copy.onnx")
+    assert (tmp_path / "copy.onnx").read_bytes() == path.read_bytes()
+
+
+def test_a_failed_verification_names_the_rule_and_writes_nothing(saved, tmp_path):
+    path = saved("(float[2,3] x) => (y) { y = Tanh(x) }")
+    before = path.read_bytes()
+    (tmp_path / "mine.py").write_text(
+        "from rewriter import op, rule\n@rule('Tanh(x)')\ndef sloppy(x):\n    return op.Sigmoid(x)\n"
+    )
+    result = run("rewrite", path, "--rules", tmp_path / "mine.py", "--in-place")
+    assert result.exit_code == 1 and "sloppy is at fault" in result.stderr
+    assert path.read_bytes() == before and {p.name for p in tmp_path.iterdir()} == {"model.onnx", "mine.py"}
+
+
+@pytest.mark.parametrize("text", ["in:0:2,3", "in:0=2,3", "in:0: 2, 3", "in:0:2x3", "in:0:[2,3]", "2,3"])
+def test_shapes_as_people_type_them(saved, text):
+    path = saved('(float[n,m] "in:0") => (y) { y = Relu("in:0") }')
+    assert run("rewrite", path, "--input-shape", text, "--in-place").exit_code == 0
+    assert shape_of(onnx.load(path).graph.input[0]) == [2, 3]
+
+
+def test_a_profile_in_toml(tmp_path):
+    text = 'opset = 11\r\noperators = ["Conv", "Relu", "Reshape", "Transpose"]\r\n'
+    (tmp_path / "npu.toml").write_text(text, "utf-8-sig")
+    assert (
+        run(
+            "rewrite", fixture("upscaler"), "--target", tmp_path / "npu.toml", "-o", tmp_path / "out.onnx"
+        ).exit_code
+        == 0
+    )
+    assert set(operators(onnx.load(tmp_path / "out.onnx"))) == {"Conv", "Relu", "Reshape", "Transpose"}
+    (tmp_path / "npu.toml").write_text(text.replace("Relu", "ReLU"))
+    assert (
+        "did you mean 'Relu'" in run("check", fixture("upscaler"), "--target", tmp_path / "npu.toml").stderr
+    )
+
+
+def test_check_answers_for_every_file(tmp_path):
+    result = run("check", tmp_path / "absent.onnx", fixture("yolov3"), *TARGET)
+    assert result.exit_code == 2
+    assert "absent.onnx" in result.stderr and "silently wrong" in result.stdout
+    assert run("check", fixture("yolov3"), *TARGET).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("inspect", __file__),
+        ("inspect", "."),
+        ("check", fixture("focus"), "--target", "opencv4"),
+        ("rewrite", fixture("focus"), *TARGET),
+        ("rewrite", fixture("focus"), *TARGET, "-o", "absent/out.onnx"),
+        ("rewrite", fixture("focus"), *TARGET, "-o", "out.onnx", "--input-shape", "images:1,3,H,W"),
+        ("rewrite", fixture("focus"), "-o", "out.onnx", "--rules", "absent.py"),
+        ("rewrite", fixture("focus"), "-o", "out.onnx", "--opset", "99"),
+        ("verify", fixture("focus"), fixture("yolov3")),
+        ("verify", fixture("focus"), "--on", "opencv", "--python", "absent"),
+    ],
+)
+def test_a_mistake_is_status_2_with_a_message(arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = run(*arguments)
+    assert result.exit_code == 2 and "rror: " in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_report_is_also_json(tmp_path):
+    model = shutil.copy(fixture("yolov3"), tmp_path)
+    reports = {
+        command: json.loads(run(command, *arguments, "--json").stdout)
+        for command, arguments in {
+            "check": (model, *TARGET),
+            "rewrite": (model, *TARGET, "-o", tmp_path / "out.onnx"),
+            "verify": (model, tmp_path / "out.onnx"),
+            "inspect": (model,),
+            "targets": (),
+            "rules": (),
+        }.items()
+    }
+    assert reports["check"][model]["blockers"][0]["effect"] == "silently wrong"
+    assert reports["rewrite"]["verification"]["agrees"] and reports["verify"]["agrees"]
+    assert reports["inspect"]["inputs"] == [{"name": "image", "type": "float32", "shape": [1, 3, 16, 16]}]
+    assert reports["targets"][0]["limits"][0]["evidence"] == "ran"
+    assert {rule["exactness"] for rule in reports["rules"]} == {"exact", "rounding"}
+
+
+def test_the_listings_print():
+    assert "opencv-4.5" in run("targets").output
+    assert "SAME_LOWER" in run("targets", "opencv-4.5").output
+    assert "slice_in_unit_steps" in run("rules").output
+
+
+def test_names_stay_text(saved):
+    path = saved('(float[2] "[red]\x1b[2J") => (y) { y = Relu("[red]\x1b[2J") }')
+    assert r"[red]\x1b[2J" in run("inspect", path).output
+
+
+def test_slow_libraries_are_imported_only_when_needed():
+    code = "import sys, rewriter.cli; print(sorted({'onnxruntime', 'rich', 'hypothesis'} & set(sys.modules)))"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+        == "[]\n"
+    )

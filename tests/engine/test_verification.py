@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from rewriter import UsageError, verify
+
+from ..models import parse
+
+
+def detector(score_factor, shape, factors_shape):
+    factors = f"640, 640, 640, 640, {score_factor}"
+    return parse(
+        f"(float[{shape}] x) => (y) <float[{factors_shape}] c = {{{factors}}}> {{ s = Sigmoid(x) y = Mul(s, c) }}"
+    )
+
+
+@pytest.mark.parametrize("layout", [("1,300,5", "5"), ("1,5,300", "5,1"), ("1,6,5", "5")])
+def test_boxes_do_not_hide_an_error_in_the_scores(layout):
+    assert verify(detector(1, *layout), detector(1.00001, *layout))
+    report = verify(detector(1, *layout), detector(1.01, *layout))
+    assert not report and report.outputs[0].error < 0.011
+
+
+def test_an_output_that_ignores_the_input_is_pointed_out():
+    model = parse("(float[4] x) => (y, z) <float zero = {0}> { a = Abs(x) y = Mul(a, zero) z = Tanh(x) }")
+    for report in (verify(model), verify(model, inputs={"x": np.arange(4)})):
+        assert [output.depends_on_input for output in report.outputs] == [False, True]
+        assert "'y' does not depend on the input" in report.notices[0]
+
+
+def test_generated_indices_stay_in_their_table_and_reach_all_of_it():
+    def lookup(last):
+        table = ", ".join(map(str, [*range(19), last]))
+        return parse(
+            f"(int64[1,200] ids) => (y) <float[20] t = {{{table}}}> {{ i = Cast<to = 6>(ids) y = Gather(t, i) }}"
+        )
+
+    assert verify(lookup(19), lookup(19))
+    assert not verify(lookup(19), lookup(0))
+
+
+def test_generated_inputs_keep_to_the_domain():
+    report = verify(parse("(float[50] x) => (y) { y = Log(x) }"))
+    assert report and not report.notices
+
+
+def test_free_sizes_are_tried_at_more_than_one_size():
+    model = parse("(float[n,h] x) => (y) { y = Relu(x) }")
+    cropped = parse(
+        "(float[n,h] x) => (y) <int64[2] a = {0, 0}, int64[2] b = {9, 64}> { t = Slice(x, a, b) y = Relu(t) }"
+    )
+    assert not verify(model, cropped)
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("y = Transpose(x)", "instead of float32[2, 3]"),
+        ("y = Cast<to = 11>(x)", "is float64"),
+        ("n = Neg(x) y = Sqrt(n)", "is off by inf"),
+    ],
+)
+def test_another_shape_type_or_nan_is_a_difference(body, problem):
+    report = verify(
+        parse("(float[2,3] x) => (y) { y = Identity(x) }"), parse(f"(float[2,3] x) => (y) {{ {body} }}")
+    )
+    assert not report and problem in report.outputs[0].problem
+
+
+def test_the_users_inputs_are_what_is_run(tmp_path):
+    model, clipped = (
+        parse(f"(float[3] x) => (y) <float c = {{{top}}}> {{ y = Min(x, c) }}") for top in (1000, 100)
+    )
+    np.savez(tmp_path / "named.npz", x=np.array([1.0, 2, 500]))
+    np.savez(tmp_path / "unnamed.npz", np.array([1, 2, 50]))
+    assert verify(model, clipped) and verify(model, clipped, inputs=tmp_path / "unnamed.npz")
+    assert verify(model, clipped, inputs=tmp_path / "named.npz").outputs[0].error == 400
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"z": np.ones(3)}, "no input 'z'"),
+        ({"x": np.ones(4)}, "contradicts"),
+        ({}, "no array for the input 'x'"),
+        (__file__, "not an .npz"),
+        ("absent.npz", "No such file"),
+    ],
+)
+def test_unsuitable_inputs_are_refused(inputs, message):
+    with pytest.raises(UsageError, match=message):
+        verify(parse("(float[3] x) => (y) { y = Relu(x) }"), inputs=inputs)

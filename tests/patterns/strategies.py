@@ -1,0 +1,194 @@
+"""What each rule is tried on. A rule whose pattern is one operator gets that operator's generators."""
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ..strategies import GENERATORS
+from ..strategies.arithmetic import comparison, positive, scalar
+from ..strategies.net import Unfit
+
+
+def any_of(*operators):
+    return lambda net: net.choice(*GENERATORS[net.choice(*operators)])(net)
+
+
+def chain(*operators):
+    """Each takes the newest tensor more often than not."""
+    return lambda net: [any_of(*names.split())(net) for names in operators]
+
+
+def high_rank(operator, operands):
+    def generate(net):
+        shape = [net.int(1, 3) for _ in range(net.int(5, 7))]
+        return net.add(
+            operator, net.input(shape), *(net.operand(net.broadcastable(shape)) for _ in range(operands - 1))
+        )
+
+    return generate
+
+
+def idle_clip(net):
+    return net.add(
+        "Clip",
+        net.pick(),
+        min=np.asarray(net.choice(0, -np.inf), net.dtype) if net.dtype.kind == "f" else None,
+    )
+
+
+def uniform_operand(net):
+    x = net.pick()
+    operands = [x, net.constant(np.full(net.broadcastable(x.shape), 3), net.dtype)]
+    return net.add(net.choice("Add", "Sub", "Mul", "Max"), *net.shuffled(operands))
+
+
+def scalar_roundtrip(net):
+    return net.add("Reshape", net.add("ReduceSum", net.input([1] * net.int(1, 3)), keepdims=0), shape=[1, 1])
+
+
+def scalar_input(net):
+    net.add("Neg", net.pick())
+    return net.add("Reshape", net.input(()), shape=[1] * net.int(1, 3))
+
+
+def constant_output(net):
+    net.add("Neg", net.pick())
+    return net.add("Identity", net.weights(net.shape(net.int(0, 3))))
+
+
+def constant_condition(net):
+    x = net.pick()
+    return net.add(
+        "Where",
+        net.constant(np.full(net.broadcastable(x.shape), net.chance())),
+        x,
+        net.operand(net.broadcastable(x.shape)),
+    )
+
+
+def bounded_branches(net):
+    condition = comparison(net)
+    return net.add("Where", condition, *(net.weights(net.broadcastable(condition.shape)) for _ in range(2)))
+
+
+def partial_branch(net):
+    """The unchosen branch is NaN, which the net would refuse as a tensor of its own."""
+    x = net.pick()
+    is_positive = net.add("Greater", x, scalar(net, 0))
+    partial = net.add(net.choice("Log", "Sqrt"), positive(net, x))
+    net.nodes[-1].input[0] = x.name
+    return net.add("Where", is_positive, net.add("Neg", partial), x)
+
+
+def masked(net, read):
+    """Scores plus a mask that is -inf on some elements and on the whole first row."""
+    x = net.pick(2, 3, 4)
+    mask = net.constant(np.zeros(x.shape[-2:]), net.dtype)
+    result = read(net.add("Add", x, mask))
+    mask.values[0][net.rng.random(mask.shape) < 0.3] = mask.values[0][0] = (
+        -np.inf if net.dtype.kind == "f" else 0
+    )
+    return result
+
+
+def guarded_softmax(net):
+    def read(scores):
+        weights = net.add("Softmax", scores, axis=-1)
+        return net.add("Where", net.add("IsNaN", weights), scalar(net, 0), weights)
+
+    return masked(net, read)
+
+
+def all_masked(net):
+    if net.dtype.kind != "f":
+        raise Unfit
+    return masked(
+        net, lambda scores: net.add("Equal", net.add("ReduceMax", scores, axes=[1]), scalar(net, -np.inf))
+    )
+
+
+def rounded_quotient(net):
+    whole = net.add("Cast", net.input(net.shape(2), np.int64), to=TensorProto.FLOAT)
+    quotient = net.add(
+        "Div",
+        net.add("Mul", whole, net.constant(41.1, np.float32)),
+        net.constant(net.choice(7, 41), np.float32),
+    )
+    return net.add(net.choice("Floor", "Ceil", "Round"), quotient)
+
+
+def sequence(*steps):
+    """Sequences are not tensors, so the nodes that make and read one are run together."""
+
+    def generate(net):
+        x, name = net.pick(2, 3), net.name("sequence")
+        axis, result = net.int(0, x.ndim - 1), net.add("Identity", x)
+        lengths = (
+            net.choice([], [net.constant(2).name])
+            if steps[0] == "SplitToSequence"
+            else [net.live(x.shape).name]
+        )
+        first = {"axis": axis, "keepdims": net.int(0, 1)} if steps[0] == "SplitToSequence" else {}
+        second = {} if steps[1] == "SequenceAt" else {"axis": axis, "new_axis": net.int(0, 1)}
+        position = [net.constant(net.int(-1, 0)).name] if steps[1] == "SequenceAt" else []
+        net.nodes[-1:] = [
+            helper.make_node(steps[0], [x.name, *lengths], [name], **first),
+            helper.make_node(steps[1], [name, *position], [result.name], **second),
+        ]
+        net.rerun(result)
+
+    return generate
+
+
+def classical(operator):
+    def generate(net):
+        x, net.domains = net.pick(2), ["ai.onnx.ml"]
+        reads = [x, net.constant(net.rng.integers(0, x.shape[1], net.int(1, 4)))][
+            : 1 + operator.startswith("Array")
+        ]
+        attributes = {
+            "Binarizer": {"threshold": net.choice(0.0, 0.5)},
+            "Scaler": {name: net.rng.random(x.shape[1]).tolist() for name in ("offset", "scale")},
+        }.get(operator, {})
+        node = helper.make_node(
+            operator, [v.name for v in reads], [net.name("t")], domain="ai.onnx.ml", **attributes
+        )
+        return net.append(node, reads)
+
+    return generate
+
+
+SPECIAL = {
+    "binarize_by_comparison": classical("Binarizer"),
+    "extract_features_by_gather": classical("ArrayFeatureExtractor"),
+    "scale_by_arithmetic": classical("Scaler"),
+    "all_minus_infinity": all_masked,
+    "concat_constructed_sequence": sequence("SequenceConstruct", "ConcatFromSequence"),
+    "divide_truly_before_rounding": rounded_quotient,
+    "drop_identity": chain("Identity", "Neg"),
+    "drop_double_negation": chain("Neg", "Neg"),
+    "elementwise_on_a_row": high_rank("Relu", 1),
+    "expand_definition": any_of(
+        "Gelu", "HardSwish", "LogSoftmax", "RMSNormalization", "RotaryEmbedding", "ReduceL2"
+    ),
+    "guard_unchosen_branch": partial_branch,
+    "item_of_constructed_sequence": sequence("SequenceConstruct", "SequenceAt"),
+    "merge_broadcast_axes": high_rank("Mul", 2),
+    "merge_transposes": chain("Transpose", "Transpose"),
+    "merge_views": chain("Reshape Flatten Unsqueeze", "Reshape Flatten Squeeze Unsqueeze"),
+    "output_constant": constant_output,
+    "scalar_to_matrix_by_adding": scalar_input,
+    "simplify_clip": idle_clip,
+    "skip_scalar": scalar_roundtrip,
+    "softmax_of_masked_rows": guarded_softmax,
+    "split_to_constructed_sequence": sequence("SplitToSequence", "SequenceAt"),
+    "tanh_of_softplus": lambda net: net.add("Tanh", net.add("Softplus", net.pick())),
+    "uniform_constant_to_scalar": uniform_operand,
+    "where_always": constant_condition,
+    "where_by_products": bounded_branches,
+}
+
+
+def generator_for(rule):
+    """None for a rule that has no strategy."""
+    operators = [op for op in rule.pattern.operators if op in GENERATORS]
+    return SPECIAL.get(rule.name) or (any_of(*operators) if operators else None)

@@ -1,0 +1,99 @@
+"""Operators that no rule lowers, and that only some backends have."""
+
+import numpy as np
+
+from .arithmetic import pair, positive, scalar
+from .registry import GENERATORS
+
+
+def native(operators):
+    """Registers a generator that stays out of the random networks."""
+
+    def register(generator):
+        for op in operators.split():
+            GENERATORS[op].append(lambda net, op=op: generator(net, op))
+
+    return register
+
+
+@native("GridSample")
+def grid_sample(net, op):
+    x = net.pick(4, 4, 5)
+    mode = net.choice(None, "nearest", *(["linear", "cubic"] if net.opset >= 20 else ["bilinear", "bicubic"]))
+    grid = net.operand([x.shape[0], *net.shape(x.ndim - 2), x.ndim - 2])
+    return net.add(
+        op,
+        x,
+        grid,
+        mode=mode,
+        padding_mode=net.choice(None, "border", "reflection"),
+        align_corners=net.maybe(1),
+    )
+
+
+@native("RoiAlign")
+def roi_align(net, op):
+    x, count = net.pick(4), net.int(1, 3)
+
+    def boxes():
+        return np.sort(net.rng.uniform(0, 6, (count, 2, 2)), axis=1).reshape(count, 4).astype(np.float32)
+
+    attributes = {
+        "mode": net.maybe("max"),
+        "output_height": net.int(1, 3),
+        "output_width": net.int(1, 3),
+        "sampling_ratio": net.maybe(2),
+        "spatial_scale": net.maybe(0.5),
+        "coordinate_transformation_mode": net.maybe("output_half_pixel") if net.opset >= 16 else None,
+    }
+    rois = net.feed(boxes) if net.chance() else net.constant(boxes())
+    return net.add(op, x, rois, batch_indices=net.rng.integers(0, x.shape[0], count), **attributes)
+
+
+@native("NonMaxSuppression")
+def non_max_suppression(net, op):
+    batch, count = net.int(1, 2), net.int(1, 8)
+    boxes = net.feed(lambda: net.rng.uniform(0.1, 1, (batch, count, 4)).astype(np.float32))
+    return net.add(
+        op,
+        boxes,
+        net.operand([batch, net.int(1, 3), count]),
+        max_output_boxes_per_class=[net.int(1, 5)],
+        iou_threshold=net.maybe(np.float32([0.3]), 0.8),
+        score_threshold=net.maybe(np.float32([-0.5])),
+        center_point_box=net.maybe(1),
+    )
+
+
+@native("Det")
+def determinant(net, op):
+    return net.add(op, net.input([*net.shape(net.int(0, 2)), *[net.int(1, 4)] * 2]))
+
+
+@native("IsInf IsNaN")
+def is_special(net, op):
+    shape = net.shape(net.int(1, 4))
+    x = net.feed(lambda: net.rng.choice([1, -2, np.inf, -np.inf, np.nan], shape).astype(net.dtype))
+    signs = (
+        {name: net.maybe(0, 0.3) for name in ("detect_negative", "detect_positive")} if op == "IsInf" else {}
+    )
+    return net.add(op, x, **signs)
+
+
+@native("Unique")
+def unique(net, op):
+    shape = net.shape(net.int(1, 3))
+    x = net.feed(lambda: net.rng.integers(0, 3, shape).astype(net.dtype))
+    return net.add(op, x, axis=net.maybe(net.axis(x)), sorted=net.maybe(0), outputs=net.int(1, 4))
+
+
+@native("Mod")
+def remainder(net, op):
+    a, b = pair(net)
+    return net.add(op, a, net.add("Sub", positive(net, b), scalar(net, net.choice(0, 9))), fmod=net.maybe(1))
+
+
+@native("Range")
+def live_range(net, op):
+    start = net.feed(lambda: np.asarray(net.int(-3, 3), net.dtype))
+    return net.add(op, start, scalar(net, 9), scalar(net, net.int(1, 3)))
