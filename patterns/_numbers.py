@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Value, op, require
-from rewriter.extents import extent
+from rewriter.extents import extent, is_masked
 
 from ._axes import at_run_time, expand
 
@@ -35,8 +35,10 @@ def cast(x: Value, dtype: np.dtype[np.generic] | type) -> Value:
 
 
 def is_finite(x: Value) -> bool:
-    """False only for a constant that holds an infinity or NaN."""
-    return not x.is_constant or x.dtype.kind != "f" or bool(np.isfinite(x.data).all())
+    """False for a constant that holds an infinity or NaN, and for what a mask has added one to."""
+    if x.is_constant:
+        return x.dtype.kind != "f" or bool(np.isfinite(x.data).all())
+    return not is_masked(x)
 
 
 def magnified(x: Value) -> Value:

@@ -6,6 +6,7 @@ from rewriter import Array, Value, require
 from rewriter.folding import require_constant_size
 
 from ._axes import concat, move_axis, narrow
+from ._numbers import is_finite
 
 _BLOCK = 64  # Outputs that share one matrix.
 MAX_REACH = 4096  # Inputs that one such block may draw on.
@@ -17,6 +18,7 @@ def weighted_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value:
     Each block of outputs multiplies only the stretch of x that it draws on.
     """
     require(x.dtype.kind == "f")
+    require(is_finite(x), "it may hold infinities")
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(indices), _BLOCK)]
     reaches = [(int(indices[block].min()), int(indices[block].max()) + 1) for block in blocks]
     widths = [end - start for start, end in reaches]

@@ -6,12 +6,15 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import Shape, product
+from rewriter.extents import may_be_infinite
 
 from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape, runs
 from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
-_UNARY = "(Abs | Ceil | Clip | Elu | Erf | Exp | Floor | LeakyRelu | Log | Neg | Relu | Sigmoid | Pow | Sqrt | Tanh)"
+_POINTWISE = """(Abs | Acos | Acosh | Add | Asin | Asinh | Atan | Atanh | Ceil | Celu | Clip | Cos | Cosh | Div | Elu | Erf | Exp
+    | Floor | Gelu | HardSigmoid | HardSwish | LeakyRelu | Log | Mul | Neg | Pow | Reciprocal | Relu | Round | Selu
+    | Sigmoid | Sign | Sin | Sinh | Softsign | Sqrt | Sub | Tan | Tanh | ThresholdedRelu)"""
 
 
 def _is_float(x: Value) -> bool:
@@ -130,7 +133,12 @@ def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
 @rule("Max(a, b)", stage="fallback")
 def max_by_pooling(node: Node, a: Value, b: Value) -> Value:
     """The larger of two rows is a MaxPool over both, and one number is a row of padding. Holds for finite values."""
-    require(_is_float(a) and not a.is_constant and is_finite(b))
+    require(
+        _is_float(a)
+        and not a.is_constant
+        and is_finite(b)
+        and (b.is_constant or not (may_be_infinite(a) or may_be_infinite(b)))
+    )
     first = reshape(expand(a, node.output.shape), [1, 1, 1, node.output.size])
     if b.is_constant and b.size == 1:
         rows = pad_axis(first, 2, 0, 1, b.data.item())
@@ -166,13 +174,14 @@ def mean_by_sum(*operands: Value) -> Value:
     return op.Sum(*operands) * (1 / len(operands))
 
 
-@rule(f"{_UNARY}(x, *others, **_)", exactness="exact")
-def elementwise_on_a_row(node: Node, x: Value, *others: Value | None) -> Value | None:
-    """An operator that works element by element does not mind the shape."""
-    if x.rank <= 4 or any(other and other.size != 1 for other in others):
+@rule(f"{_POINTWISE}(*operands, **_)", exactness="exact")
+def elementwise_on_a_row(node: Node, *operands: Value | None) -> Value | None:
+    """A function of one tensor, element by element, does not mind its shape."""
+    live = [x for x in operands if x and not (x.is_constant and x.size == 1)]
+    if len(live) != 1 or live[0].is_constant or node.output.rank in (2, 3, 4):
         return None
-    scalars = [other and reshape(other, []) for other in others]
-    return reshape(rebuild(node, reshape(x, [1, product(x.shape)]), *scalars)[0], node.output.shape)
+    on_a_row = [x and reshape(x, [1, product(x.shape)] if x is live[0] else []) for x in operands]
+    return reshape(rebuild(node, *on_a_row)[0], node.output.shape)
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact")

@@ -33,7 +33,10 @@ def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
     a, b = as_float(a), as_float(b)
     if _is_infinite(a) or _is_infinite(b):
         a, b = _squeezed_in(a), _squeezed_in(b)
-    require(is_finite(a) and is_finite(b), "it compares with NaN, or with both numbers and infinities")
+    require(
+        all(is_finite(x) for x in (a, b) if x.is_constant),
+        "it compares with NaN, or with both numbers and infinities",
+    )
     return _truth(equals(a, b) if node.op == "Equal" else step(a - b if node.op == "Greater" else b - a))
 
 

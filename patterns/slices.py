@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import Size, product
+from rewriter.extents import may_be_infinite
 from rewriter.shapes import slice_ranges
 
 from ._axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
@@ -93,6 +94,7 @@ def slice_by_convolution(
     Holds for finite x.
     """
     ranges = slice_ranges(x.shape, starts, ends, axes, steps)
+    require(not may_be_infinite(x), "it may hold infinities")
     require(
         x.dtype.kind == "f"
         and all(taken and (taken.step == 1 or len(taken) == 1) for taken in ranges.values())

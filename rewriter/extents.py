@@ -240,13 +240,14 @@ def extents_assuming(bound: float) -> Dataflow[Extent]:
 extent = extents_assuming(math.inf)
 
 
-def _is_made_infinite(value: Value, parts: Sequence[bool]) -> bool:
+def _reads_a_constant_past(bound: float, value: Value, parts: Sequence[bool]) -> bool:
     if value.is_constant:
-        return value.dtype.kind == "f" and not (np.abs(value.data) < 2.0**64).all()
+        return value.dtype.kind == "f" and not (np.abs(value.data) < bound).all()
     return any(parts[:1] if value.producer and value.producer.op in _SELECTIONS.split() else parts)
 
 
-# Whether infinities are there by design, as in a mask, rather than by an accident of the input.
-may_be_infinite = Dataflow(
-    _is_made_infinite, {*_SELECTIONS.split(), "Add", "Concat", "Max", "Mul", "Neg", "Pad", "Slice", "Sub"}
-)
+_KEEP_INFINITIES = {*_SELECTIONS.split(), "Add", "Concat", "Mul", "Neg", "Pad", "Slice", "Sub"}
+# Whether infinities are there by design rather than by an accident of the input: added in by a mask,
+# or also made by a factor that is meant to overflow.
+is_masked = Dataflow(partial(_reads_a_constant_past, math.inf), _KEEP_INFINITIES)
+may_be_infinite = Dataflow(partial(_reads_a_constant_past, 2.0**64), {*_KEEP_INFINITIES, "Max", "Min"})

@@ -1,5 +1,8 @@
 """For each limit of the OpenCV targets, small models that the releases in its range get wrong or refuse."""
 
+import numpy as np
+from onnx.numpy_helper import from_array
+
 from ..models import parse
 
 
@@ -36,7 +39,12 @@ SLICE = "int64[{n}] starts = {{{0}}}, int64[{n}] ends = {{{1}}}, int64[{n}] axes
 EXAMPLES = {
     # The file
     "unsorted_nodes": [edited(image("t = Relu(x) y = Tanh(t)"), lambda graph: graph.node.reverse())],
-    "constant_type": [image("y = Relu(x)", "bool[2] unused = {0, 1}")],
+    "constant_type": [
+        edited(
+            image("y = Relu(x)"),
+            lambda graph: graph.initializer.append(from_array(np.ones(2, bool), "unused")),
+        )
+    ],
     "undeclared_shape": [
         edited(image("y = Relu(x)"), lambda graph: graph.output[0].type.tensor_type.ClearField("shape"))
     ],
@@ -67,6 +75,7 @@ EXAMPLES = {
         image("y = Reshape(x, s)", "int64[0] s = {}", "1,1"),
     ],
     "vector": [two("y = Add(a, b)", "4", "4"), image("y = Softmax<axis = -1>(x)", shape="5")],
+    "pointwise_vector": [image("r = Reshape(x, s) y = Mul(r, c)", "int64[1] s = {6}, float c = {3}", "1,6")],
     "quantized_name": [image("x_dequantized = Relu(x) y = Tanh(x_dequantized)")],
     # Arithmetic
     "operand_count": [image("t = Tanh(x) y = Sum(x, t, t)"), image("y = Max(x)")],
@@ -91,7 +100,10 @@ EXAMPLES = {
     "relu_of_infinity": [image("t = Add(x, c) y = Relu(t)", "float[2,2] c = {0, -inf, 0, 0}", "2,2")],
     "elu_alpha": [image("y = Elu<alpha = 2.0>(x)")],
     "default_alpha": [image("y = LeakyRelu(x)"), image("y = LRN<size = 3>(x)")],
-    "slope_axis": [image("y = PRelu(x, c)", "float[4] c = {?}", "1,4,3,4")],
+    "slope_axis": [
+        image("t = MatMul(x, w) y = PRelu(t, c)", "float[3,4] w = {?}, float[1,1,1,4] c = {?}", "2,4,5,3"),
+        image("y = PRelu(x, c)", "float[4] c = {?}", "1,4,3,4"),
+    ],
     "dropout_operands": [example("(float[2,3] x) => (y, mask) { y, mask = Dropout(x) }", 12)],
     "softmax_axis": [image("y = Softmax<axis = 1>(x)"), image("y = Softmax(x)", opset=13)],
     "gemm_form": [
@@ -135,6 +147,30 @@ EXAMPLES = {
         image("a = Abs(x) n = Neg(a) y = ReduceMax<keepdims = 0>(n)"),
         image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="3,5,7,3"),
     ],
+    "extremum_of_columns": [two("y = Max(a, b)", "7,1", "7,1")],
+    "matmul_constant_rank": [image("y = MatMul(x, c)", "float[4,1,5] c = {?}", "4,4,7,1")],
+    "broadcast_among_many": [two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}")],
+    "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
+    "taken_for_a_bias": [
+        example(
+            "(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"
+        ),
+        image("t = MatMul(x, w) y = Add(t, c)", "float[1,2] w = {?}, float[1,1,1,1] c = {?}", "1,1,15,1"),
+    ],
+    "layer_statistics": [
+        example(
+            "(float[2,3] x) => (y, m) <float[3] s = {?}> { y, mean = LayerNormalization(x, s) m = Relu(mean) }",
+            17,
+        )
+    ],
+    "default_split_axis": [image("y, z = Split(x)", shape="2,2,4,4")],
+    "nearest_at_half_pixels": [
+        resize('mode = "nearest", coordinate_transformation_mode = "half_pixel"', 0.5, "1,2,4,6")
+    ],
+    "whole_offset_after_channels": [
+        image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[1,2,5,6] c = {{?}}")
+    ],
+    "weights_also_an_operand": [image("t = Add(x, w) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3")],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -161,7 +197,6 @@ EXAMPLES = {
             "a, b = Split<axis = 3>(x, sizes) y = Concat<axis = 3>(b, a)", "int64[2] sizes = {2, 4}", opset=13
         ),
     ],
-    "unread_part": [image("a, b, c = Split<axis = 3>(x) y = Relu(b)")],
     "pad_form": [
         image(f'y = Pad<mode = "{mode}">(x, pads)', f"int64[8] pads = {{{pads}}}")
         for mode, pads in (
@@ -213,6 +248,12 @@ EXAMPLES = {
     ],
     "early_resize": [
         image('y = Upsample<mode = "nearest">(x, scales)', "float[4] scales = {1, 1, 2, 2}", opset=9)
+    ],
+    "output_padding": [
+        image(
+            "y = ConvTranspose<kernel_shape = [3, 3], strides = [2, 1], output_padding = [1, 0]>(x, w)",
+            KERNEL,
+        )
     ],
     "volume": [image("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", shape="1,2,3,3,3")],
     "narrow_depthwise": [

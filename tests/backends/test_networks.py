@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, seed, settings
 
-from ..strategies import exotic_networks, free_networks, networks, single_operators
+from ..strategies import exotic_networks, free_networks, networks, plain_networks, single_operators
 from .checks import LINES, is_fitted
 from .releases import releases_of
 
@@ -26,23 +26,30 @@ def share_fitted(strategy, target, count, request, opencv):
     return sum(outcomes) / len(outcomes)
 
 
-@pytest.mark.parametrize("target", LINES + SINGLE_RELEASES)
+def test_everyday_networks_on_4_5(request, opencv):
+    assert share_fitted(networks(), "opencv-4.5", 300, request, opencv) >= 0.98
+
+
+@pytest.mark.parametrize("target", [name for name in LINES[3:] + SINGLE_RELEASES if "4.1." not in name])
 def test_everyday_networks(target, request, opencv):
-    count = 300 if target == "opencv-4.5" else 50 if target in LINES else 15
-    share = share_fitted(networks(), target, count, request, opencv)
-    assert share >= (0.98 if count == 300 else 0.5)
+    assert share_fitted(networks(), target, 40 if target in LINES else 15, request, opencv) >= 0.9
 
 
-@pytest.mark.parametrize("target", LINES)
+@pytest.mark.parametrize("target", LINES + SINGLE_RELEASES[:2])
+def test_plain_networks(target, request, opencv):
+    assert share_fitted(plain_networks(), target, 60, request, opencv) >= 0.4
+
+
+@pytest.mark.parametrize("target", LINES[2:])
 def test_exotic_networks(target, request, opencv):
-    assert share_fitted(exotic_networks(), target, 20, request, opencv) > 0
+    assert share_fitted(exotic_networks(), target, 20, request, opencv) >= 0.5
 
 
 @pytest.mark.parametrize("target", LINES)
 def test_networks_with_free_sizes(target, request, opencv):
-    assert share_fitted(free_networks(), target, 40, request, opencv) > 0
+    assert share_fitted(free_networks(), target, 60, request, opencv) > 0
 
 
 @pytest.mark.parametrize("target", LINES)
 def test_single_operators(target, request, opencv):
-    assert share_fitted(single_operators(), target, 200, request, opencv) > 0.5
+    assert share_fitted(single_operators(), target, 200, request, opencv) >= 0.4

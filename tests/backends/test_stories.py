@@ -88,12 +88,15 @@ def test_an_encoder_is_right_also_where_all_is_masked(target, opencv):
         ("g = Greater(x, c) l = Log(x) y = Where(g, l, x)", [-1, 0, 41, 42, 1000, -5, 50, 3]),
     ],
 )
-@pytest.mark.parametrize("opset", [10, 11])
-def test_the_ends_of_the_range(body, values, opset, opencv):
+@pytest.mark.parametrize(
+    ("release", "opset"),
+    [("4.5.1", 10), ("4.5.1", 11), ("4.5.5", 10), ("4.8.1", 13), ("4.14.0", 13), ("5.1.0", 13)],
+)
+def test_the_ends_of_the_range(body, values, release, opset, opencv):
     model = parse(f"(float[1,8] x) => (y) <float c = {{41}}> {{ {body} }}")
     feed = {"x": np.array([values], np.float32)}
-    result = rewriter.rewrite(model, "opencv-4.5", opset=opset, verify=False)
-    ((got,),) = opencv["4.5.1"].run(result, [feed])
+    result = rewriter.rewrite(model, f"opencv-{release}", opset=opset, verify=False)
+    ((got,),) = opencv[release].run(result, [feed])
     np.testing.assert_allclose(
         got,
         Reference(model, Pins(), feed).runs[0].outputs[0],

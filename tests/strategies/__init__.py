@@ -52,6 +52,22 @@ def exotic_networks():
     return seeds.map(lambda random: network(random, EVERYDAY + RARE * 4))
 
 
+def plain_network(random):
+    operators = (
+        "Add Mul Sub Relu Sigmoid Tanh LeakyRelu Elu PRelu Clip Abs Neg Conv Conv Conv ConvTranspose MaxPool"
+    )
+    operators += (
+        " AveragePool GlobalAveragePool BatchNormalization Concat Slice Split Pad Reshape Transpose Flatten"
+    )
+    operators += " DepthToSpace Gemm Softmax Resize ReduceMean"
+    return network(random, [random.choice(GENERATORS[op]) for op in operators.split()], largest=12)
+
+
+def plain_networks():
+    """Small networks of what convolutional models are made of. The oldest backends fit little else."""
+    return seeds.map(plain_network)
+
+
 def free_network(random):
     operators = (
         "Add Mul Sub Relu Sigmoid Conv Conv Conv ConvTranspose MaxPool AveragePool Resize Concat Pad PRelu"

@@ -257,16 +257,19 @@ class Net:
                 raise Unfit
             if x.dtype == np.float32 and op not in EXACT_OPERATORS:
                 size = np.abs(clean) + (0.3 * np.abs(clean).max() if op not in ("Mul", "Div") else 0)
-                size += op in (
-                    "Erf",
-                    "Log",
-                    "Mish",
-                    "Sigmoid",
-                    "Softplus",
-                    "Elu",
-                    "Gelu",
-                    "LogSoftmax",
-                    "InstanceNormalization",
+                size += 5 * (
+                    op
+                    in (
+                        "Erf",
+                        "Log",
+                        "Mish",
+                        "Sigmoid",
+                        "Softplus",
+                        "Elu",
+                        "Gelu",
+                        "LogSoftmax",
+                        "InstanceNormalization",
+                    )
                 )
                 noisy = x.values[FEEDS + feed] = np.asarray(
                     noisy + 2e-7 * size * self.rng.choice([-1, 1], clean.shape), x.dtype

@@ -122,7 +122,7 @@ def default_alpha(node: Node) -> bool:
     return not node.writes("alpha")
 
 
-@limit(Effect.WRONG, "PRelu", until="4.14")
+@limit(Effect.WRONG, "PRelu")
 def slope_axis(node: Node) -> bool:
     """The slope is applied along axis 1, whatever its own shape says."""
     return node.inputs[1].size > 1 and not is_per_channel(node.inputs[1], node.inputs[0])
@@ -221,9 +221,9 @@ def early_matmul(node: Node) -> bool:
     return node.inputs[0].rank != 2 or not node.inputs[1].is_constant
 
 
-@limit(Effect.WRONG, "Max Mean Min", since="4.6", until="4.14")
+@limit(Effect.WRONG, "Max Mean Min Sum", since="4.6", until="4.14")
 def broadcast_extremum(node: Node) -> bool:
-    """Max, Min and Mean need run-time operands of one shape."""
+    """Max, Min, Mean and Sum need run-time operands of one shape."""
     return any(value.is_constant or value.shape != node.output.shape for value in node.inputs)
 
 
@@ -243,3 +243,33 @@ def native_reduction(node: Node) -> bool:
 def no_infinity_sought(node: Node) -> bool:
     """IsInf must look for at least one sign."""
     return not (node["detect_negative"] or node["detect_positive"])
+
+
+@limit(Effect.REFUSED, "Max Mean Min Sum", since="4.7", until="4.7")
+def extremum_of_columns(node: Node) -> bool:
+    """The last axis of Max, Min and Sum cannot have the size 1."""
+    return node.output.shape[-1:] == (1,)
+
+
+@limit(Effect.WRONG, "MatMul", since="4.10", until="4.14")
+def matmul_constant_rank(node: Node) -> bool:
+    """A constant operand must be a matrix."""
+    return any(value.is_constant and value.rank != 2 for value in node.inputs)
+
+
+@limit(Effect.REFUSED, "LayerNormalization", since="4.14", until="4.14")
+def layer_statistics(node: Node) -> bool:
+    """LayerNormalization does not give its mean and its inverse deviation."""
+    return len(node.outputs) > 1
+
+
+@limit(Effect.REFUSED, "Max Mean Min Sum", since="5")
+def broadcast_among_many(node: Node) -> bool:
+    """More than two operands need one shape."""
+    return len(node.inputs) > 2 and len({value.shape for value in node.inputs}) > 1
+
+
+@limit(Effect.REFUSED, "Clip", since="4.7")
+def crossed_bounds(node: Node) -> bool:
+    """Clip fails if its lower bound lies above its upper, so the two must be known not to."""
+    return bool(node["min"] and node["max"] and extent(node["min"]).high > extent(node["max"]).low)

@@ -11,6 +11,7 @@ from .tensors import live_inputs
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
 _ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu PRelu Relu Sigmoid Tanh"
+_MAKE_LAYERS = frozenset((*ARITHMETIC.split(), "Concat", "Max", "Mean", "Min", "Pow"))
 _BLANKS = ("Cast", "Dropout", "Identity")
 _LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
 
@@ -22,7 +23,7 @@ def _is_blank(node: Node) -> bool:
 def _is_scalar_step(node: Node) -> bool:
     """Whether the node is a Power layer that only scales and shifts."""
     if node.op == "Pow":
-        return bool(node.inputs[1].data.item() == 1)
+        return node.inputs[1].is_constant and node.inputs[1].data.ravel().tolist() == [1]
     constant = constant_operand(node)
     return node.op == "Neg" or (node.op in ARITHMETIC.split() and constant is not None and constant.size == 1)
 
@@ -88,13 +89,34 @@ def channels_after_flat_layer(value: Value, reader: Node) -> bool:
     return (is_elementwise and value.rank < 4) or (source.op == "MatMul" and value.rank > 2)
 
 
+def _follows_channel_layer(value: Value) -> bool:
+    return any(node.op.startswith("Conv") or node.op.endswith("Normalization") for node in _absorbers(value))
+
+
 @limit(Effect.WRONG, ARITHMETIC, scope=Scope.EDGE, until="4.6")
 def other_axis_after_channels(value: Value, reader: Node) -> bool:
     """After a convolution or normalization, a constant along any axis is taken to be along the channels."""
     constant = constant_operand(reader)
-    if constant is None or not _is_scale_layer(reader) or is_per_channel(constant, reader.output):
+    is_across = (
+        constant is not None and _is_scale_layer(reader) and not is_per_channel(constant, reader.output)
+    )
+    return is_across and _follows_channel_layer(value)
+
+
+@limit(Effect.REFUSED, "Add Sub Sum", scope=Scope.EDGE, until="4.2")
+def whole_offset_after_channels(value: Value, reader: Node) -> bool:
+    """After a convolution or normalization, even an offset as large as the tensor is taken for a bias."""
+    constant = constant_operand(reader)
+    is_whole = constant is not None and constant.size > 1 and not is_per_channel(constant, reader.output)
+    return is_whole and _follows_channel_layer(value)
+
+
+@limit(Effect.REFUSED, scope=Scope.EDGE, since="4.7", until="4.14")
+def weights_also_an_operand(value: Value, reader: Node) -> bool:
+    """Arithmetic turns a constant into a layer, and other nodes can then no longer read it as weights."""
+    if not value.is_constant or value.uses < 2 or reader.op in _MAKE_LAYERS:
         return False
-    return any(node.op.startswith("Conv") or node.op.endswith("Normalization") for node in _absorbers(value))
+    return any(other.op in _MAKE_LAYERS for other in value.readers)
 
 
 @limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.14")
@@ -157,3 +179,12 @@ def taken_for_hard_swish(value: Value, reader: Node) -> bool:
     if gate is None or gate.op != "HardSigmoid":
         return False
     return gate.inputs[0] not in reader.inputs or value.uses > 1 or value.is_output
+
+
+@limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.10")
+def taken_for_a_bias(value: Value, reader: Node) -> bool:
+    """A constant added to a MatMul becomes its bias, whatever its shape and whoever else reads the product."""
+    bias = constant_operand(reader)
+    if bias is None or value.producer is None or value.producer.op != "MatMul":
+        return False
+    return value.is_output or value.uses > 1 or bias.shape != value.shape[-1:]

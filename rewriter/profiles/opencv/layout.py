@@ -57,14 +57,10 @@ def split_form(node: Node) -> bool:
         or (node["split"] and node.opset >= 13)
     ):
         return True
+    if any(0 in part.shape for part in node.outputs):
+        return True
     is_even = len({part.shape for part in node.outputs}) == 1
     return len(node.outputs) < 2 or not (is_even or (len(node.outputs) == 2 and node["split"]))
-
-
-@limit(Effect.REFUSED, "Split", until="4.2")
-def unread_part(node: Node) -> bool:
-    """The last parts of a Split must be read, and none can be empty."""
-    return not all(node.needs(index) and 0 not in part.shape for index, part in enumerate(node.outputs))
 
 
 @limit(Effect.REFUSED, "Pad", until="4.14")
@@ -96,3 +92,9 @@ def early_pad(node: Node) -> bool:
 def early_slice(node: Node) -> bool:
     """Slice reads its bounds only as attributes, which ended with opset 9, and only up to 32 bits."""
     return node.opset > 9 or bool((node["ends"].data >= 2**31).any())
+
+
+@limit(Effect.WRONG, "Split", since="5")
+def default_split_axis(node: Node) -> bool:
+    """A missing `axis` is taken as 1."""
+    return not node.writes("axis")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...extents import extent
 from ...graph import Node, Value
+from ...opsets import spell, written_inputs
 from ...target import Effect, limit
 
 _MOVES = frozenset(("Cast", "Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"))  # fmt: skip
@@ -40,7 +41,8 @@ def live_parameter(node: Node) -> bool:
 @limit(Effect.REFUSED, until="4.14")
 def absent_input(node: Node) -> bool:
     """An optional input cannot be left out by an empty name."""
-    return bool(node.source and node.is_verbatim and "" in (*node.source.input, *node.source.output))
+    written = written_inputs(node) if node.is_verbatim else spell(node, node.opset).inputs
+    return any(value.is_absent for value in (*written, *node.outputs))
 
 
 @limit(Effect.WRONG, until="4.14")
@@ -96,6 +98,13 @@ def vector(node: Node) -> bool:
     if is_pointwise(node) or node.op.startswith(("Reshape", "Reduce")):
         return False
     return any(value.rank == 1 for value in _live_tensors(node))
+
+
+@limit(Effect.WRONG, since="4.7", until="4.14")
+def pointwise_vector(node: Node) -> bool:
+    """Even a function of each element goes wrong on a vector or a scalar."""
+    is_exempt = node.op in ("Cast", "Constant", "Identity") or node.op.startswith(("Reshape", "Reduce"))
+    return not is_exempt and node.output.rank < 2
 
 
 @limit(Effect.REFUSED, since="4.5.4", until="4.6")

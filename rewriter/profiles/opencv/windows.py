@@ -86,9 +86,8 @@ def resize_form(node: Node) -> bool:
         return True
     if node["axes"] or node["antialias"] or node["keep_aspect_ratio_policy"] != "stretch":
         return True
-    has_gaps = node.opset >= 13 and not node.is_verbatim  # From then on, unused inputs are left out by name.
     is_unknown = node["coordinate_transformation_mode"] in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
-    return has_gaps or is_unknown or not set(resize_factors(node)) <= {2, 3} or not resize_factors(node)
+    return is_unknown or not set(resize_factors(node)) <= {2, 3} or not resize_factors(node)
 
 
 def _is_sampled_alike(node: Node, method: str) -> bool:
@@ -128,6 +127,7 @@ def _positions(method: str, size: int, length: int) -> Array:
     positions = {
         "floor": lambda: np.floor(index * (1 / (length / size))),
         "round": lambda: np.floor((index.astype(np.float32) * aligned).astype(float) + 0.5),
+        "centre": lambda: np.floor((index.astype(np.float32) + np.float32(0.5)) * np.float32(size / length)),
         "half_pixel": lambda: (index + 0.5) * size / length - 0.5,
         "align_corners": lambda: index * aligned,
         "asymmetric": lambda: index * size / length,
@@ -179,3 +179,16 @@ def narrow_depthwise(node: Node) -> bool:
             or not all(isinstance(size, int) and size > 2 for size in x.shape[2:])
         )
     )
+
+
+@limit(Effect.WRONG, "ConvTranspose", until="4.1.0")
+def output_padding(node: Node) -> bool:
+    """`output_padding` is misread."""
+    return any(node["output_padding"])
+
+
+@limit(Effect.WRONG, "Resize", since="4.8", until="4.14")
+def nearest_at_half_pixels(node: Node) -> bool:
+    """At half pixels, a nearest Resize always rounds a tie upwards."""
+    is_halved = node["mode"] == "nearest" and node["coordinate_transformation_mode"] == "half_pixel"
+    return is_halved and not _is_sampled_alike(node, "centre")
