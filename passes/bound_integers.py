@@ -23,13 +23,12 @@ def run(graph: Graph, job: Job) -> int:
     for node in overflowing:
         name = node.output.name
         job.blockers.append(
-            Blocker(
-                node.name or name, node.op, name, "large_integers", reason, Effect.WRONG, Evidence.RAN, advice
-            )
+            Blocker(node.name or name, node.op, name, "large_integers", reason, Effect.WRONG, Evidence.RAN, advice)
         )
     if bound < largest:
         job.notices.append(
-            f"Integer arithmetic is exact while integer inputs, and floats cast to integers, lie within {bound:,} of zero."
+            f"Integer arithmetic is exact while integer inputs, and floats cast to integers, "
+            f"lie within {bound:,} of zero."
         )
     return 0
 
@@ -47,7 +46,5 @@ def _overflowing(nodes: list[Node], bound: int, largest: int) -> list[Node]:
         if node.op not in ("Shape", "Size")
         and all(value.is_static or value.is_absent for value in (*node.inputs, *node.outputs))
         if any(_is_integer(value.known_dtype) and extent(value).magnitude > largest for value in node.outputs)
-        if not any(
-            v.producer and _is_integer(v.known_dtype) and extent(v).magnitude > largest for v in node.inputs
-        )
+        if not any(v.producer and _is_integer(v.known_dtype) and extent(v).magnitude > largest for v in node.inputs)
     ]

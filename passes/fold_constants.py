@@ -22,9 +22,7 @@ def run(graph: Graph, job: Job) -> int:
                 if (results := _known_results(node)) and not is_in_vain(node, results):
                     graph.replace(node, results)
                     count += node.op != "Constant"
-    graph.initializers = {
-        value: None for value in graph.initializers if value.is_used or not value.is_constant
-    }
+    graph.initializers = {value: None for value in graph.initializers if value.is_used or not value.is_constant}
     return count
 
 

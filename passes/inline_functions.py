@@ -17,9 +17,7 @@ def run(graph: Graph, job: Job) -> int:
             if function is None:
                 continue
             if len(node.lineage) >= MAX_NESTING:
-                raise InvalidModelError(
-                    f"the function {node.op} is nested past the limit of {MAX_NESTING} calls"
-                )
+                raise InvalidModelError(f"the function {node.op} is nested past the limit of {MAX_NESTING} calls")
             for added in graph.replace(node, inline_call(node, function)):
                 added.lineage = (*node.lineage, node.op)
             count += 1

@@ -76,9 +76,7 @@ def nearest_whole(x: Value) -> Value:
 
 def rounded(x: Value) -> Value:
     """Rounds half to even, for any finite x."""
-    rough = (op.Relu(x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM) - (
-        op.Relu(-x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM
-    )
+    rough = (op.Relu(x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM) - (op.Relu(-x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM)
     if extent(x).magnitude <= _ALL_WHOLE_FROM:
         return rough
     # Past 2 ** 23 the offset itself rounds, and what it took has to be given back.

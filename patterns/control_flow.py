@@ -34,16 +34,12 @@ def _deciding_inputs(condition: Value) -> str:
     while pending and len(seen) < 100:
         node = (value := pending.pop()).producer
         if node is None and not value.is_constant and value.is_static and value.size == 1:
-            tests = [
-                reader for reader in value.outputs if reader.op == "Equal"
-            ]  # They may have been lowered since.
+            tests = [reader for reader in value.outputs if reader.op == "Equal"]  # They may have been lowered since.
             compared = [v for test in tests for v in test.inputs if v.is_constant and v.size == 1]
             options.append(f"--input-value {value.name}={compared[0].data.item() if compared else 'VALUE'}")
         pending += (fresh := [v for v in node.inputs if v not in seen] if node else [])
         seen.update(fresh)
-    return "its condition is only known at run time" + (
-        f"; pin it with {' '.join(options)}" if options else ""
-    )
+    return "its condition is only known at run time" + (f"; pin it with {' '.join(options)}" if options else "")
 
 
 @rule("Scan(*operands, num_scan_inputs=count, **_)", exactness="exact")
@@ -60,9 +56,7 @@ def unroll_scan(node: Node, count: int, *operands: Value) -> list[Value]:
         results = inline_subgraph(node, "body", [*state, *elements])
         state = results[: len(state)]
         emitted.append(results[len(state) :])
-    axes, backwards = (
-        node[name] or [0] * len(emitted[0]) for name in ("scan_output_axes", "scan_output_directions")
-    )
+    axes, backwards = (node[name] or [0] * len(emitted[0]) for name in ("scan_output_axes", "scan_output_directions"))
     columns = zip(zip(*emitted, strict=True), axes, backwards, strict=True)
     return [*state, *(_stacked(column[:: -1 if back else 1], axis) for column, axis, back in columns)]
 
@@ -78,9 +72,7 @@ def unroll_loop(node: Node, trips: Value | None, condition: Value | None, *initi
         if not going.data.item():
             break
         require(len(emitted) < MAX_STEPS, f"it makes more than the limit of {MAX_STEPS:,} trips")
-        going, *results = inline_subgraph(
-            node, "body", [Value.of(np.array(len(emitted), np.int64)), going, *state]
-        )
+        going, *results = inline_subgraph(node, "body", [Value.of(np.array(len(emitted), np.int64)), going, *state])
         state = results[: len(state)]
         emitted.append(results[len(state) :])
     return [*state, *(_stacked(column, 0) for column in zip(*emitted, strict=True))]
@@ -115,9 +107,7 @@ def split_to_constructed_sequence(x: Value, lengths: list[int] | None, axis: int
     require(len(ends) <= MAX_STEPS)
     if lengths is None and not keeps_axis:
         return op.SequenceConstruct(*(_element(x, axis, index) for index in range(length)))
-    return op.SequenceConstruct(
-        *(narrow(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False))
-    )
+    return op.SequenceConstruct(*(narrow(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)))
 
 
 @rule("(OptionalGetElement | OptionalHasElement)(x)", exactness="exact", stage="simplify")

@@ -40,9 +40,7 @@ def pad_before_conv(node: Node, x: Value) -> Sequence[Value] | None:
     shared = list(map(min, before, after)) if before != after else [0] * len(before)
     if not any(before + after):
         return None
-    return rebuild(
-        node, pad(x, *(np.subtract(side, shared).tolist() for side in (before, after))), pads=shared * 2
-    )
+    return rebuild(node, pad(x, *(np.subtract(side, shared).tolist() for side in (before, after))), pads=shared * 2)
 
 
 @rule("(Conv | ConvTranspose | MaxPool | AveragePool)(x, *others, auto_pad='NOTSET', **_)", exactness="exact")
@@ -51,9 +49,7 @@ def window_in_two_dimensions(node: Node, x: Value, *others: Value) -> Value | No
     if x.rank != 3 or node["output_shape"] or node.needs(1):
         return None
     lifted = [reshape(value, [*value.shape[:2], 1, value.shape[2]]) for value in (x, *others[:1])]
-    changes = {name: [1, *node[name]] for name in _PER_AXIS} | {
-        "pads": [0, node["pads"][0], 0, node["pads"][1]]
-    }
+    changes = {name: [1, *node[name]] for name in _PER_AXIS} | {"pads": [0, node["pads"][0], 0, node["pads"][1]]}
     if node.op == "ConvTranspose":
         changes["output_padding"] = [0, *node["output_padding"]]
     return reshape(rebuild(node, *lifted, **changes)[0], node.output.shape)
@@ -72,7 +68,7 @@ def dilate_kernel(node: Node, x: Value, weights: Array, dilations: list[int]) ->
         return None
     require_constant_size(weights.itemsize * np.prod([*weights.shape[:2], *spans(node)], dtype=float))
     spread = np.zeros((*weights.shape[:2], *spans(node)), weights.dtype)
-    spread[(..., *(slice(None, None, step) for step in dilations))] = weights
+    spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights
     return rebuild(node, x, spread, dilations=[1] * len(dilations), kernel_shape=spans(node))
 
 
@@ -97,15 +93,11 @@ def conv_transpose_by_conv(node: Node, x: Value, weights: Value, bias: Value | N
     """ConvTranspose is a Conv by the mirrored kernel, of x with zeros between its elements."""
     axes = range(2, x.rank)
     for axis, stride in zip(axes, node["strides"], strict=True):
-        spread = pad_axis(
-            reshape(x, [*x.shape[: axis + 1], 1, product(x.shape[axis + 1 :])]), axis + 1, 0, stride - 1
-        )
+        spread = pad_axis(reshape(x, [*x.shape[: axis + 1], 1, product(x.shape[axis + 1 :])]), axis + 1, 0, stride - 1)
         x = reshape(spread, with_length(x.shape, axis, x.shape[axis] * stride))
         weights = take_range(weights, axis, range(weights.sizes[axis])[::-1])
     channels, width, *kernel = weights.sizes
-    grouped = op.Transpose(
-        reshape(weights, [groups, channels // groups, width, product(kernel)]), perm=[0, 2, 1, 3]
-    )
+    grouped = op.Transpose(reshape(weights, [groups, channels // groups, width, product(kernel)]), perm=[0, 2, 1, 3])
     before, after = padding(node)
     ends = np.subtract(spans(node), after) + node["output_padding"] - node["strides"]
     x = op.Pad(x, [0, 0, *(np.subtract(spans(node), before) - 1), 0, 0, *ends])
@@ -126,12 +118,8 @@ def conv_by_matmul(node: Node, x: Value, weights: Value, bias: Value | None, gro
     x, patches = pad(x, *padding(node)), []
     for tap in itertools.product(*map(range, kernel)):
         patch = x
-        for axis, (index, dilation, stride) in enumerate(
-            zip(tap, node["dilations"], node["strides"], strict=True)
-        ):
-            patch = take_range(
-                patch, 2 + axis, range(index * dilation, x.sizes[2 + axis], stride)[: places[axis]]
-            )
+        for axis, (index, dilation, stride) in enumerate(zip(tap, node["dilations"], node["strides"], strict=True)):
+            patch = take_range(patch, 2 + axis, range(index * dilation, x.sizes[2 + axis], stride)[: places[axis]])
         patches.append(reshape(patch, [batch, channels, product(places)]))
     depth = channels // groups * len(patches)
     columns = reshape(concat(patches, 2), [batch, groups, depth, product(places)])

@@ -12,9 +12,9 @@ from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape, runs
 from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
-_POINTWISE = """(Abs | Acos | Acosh | Add | Asin | Asinh | Atan | Atanh | Ceil | Celu | Clip | Cos | Cosh | Div | Elu | Erf | Exp
-    | Floor | Gelu | HardSigmoid | HardSwish | LeakyRelu | Log | Mul | Neg | Pow | Reciprocal | Relu | Round | Selu
-    | Sigmoid | Sign | Sin | Sinh | Softsign | Sqrt | Sub | Tan | Tanh | ThresholdedRelu)"""
+_POINTWISE = """(Abs | Acos | Acosh | Add | Asin | Asinh | Atan | Atanh | Ceil | Celu | Clip | Cos | Cosh | Div | Elu | Erf
+    | Exp | Floor | Gelu | HardSigmoid | HardSwish | LeakyRelu | Log | Mul | Neg | Pow | Reciprocal | Relu | Round
+    | Selu | Sigmoid | Sign | Sin | Sinh | Softsign | Sqrt | Sub | Tan | Tanh | ThresholdedRelu)"""
 
 
 def _is_float(x: Value) -> bool:
@@ -66,7 +66,7 @@ def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
     require(_is_float(a))
     if b.is_constant:
         with np.errstate(divide="ignore"):
-            return a * (1 / b.data.astype(float))
+            return op.Mul(a, 1 / b.data.astype(float))
     is_one = a.is_constant and b.shape == node.output.shape and (a.data == 1).all()
     return b**-1 if is_one else b**-1 * a
 

@@ -29,9 +29,7 @@ def _stretches(indices: Array) -> list[tuple[int, int, int]]:
             f"its indices fall into more than the limit of {MAX_STRETCHES} even runs",
         )
         end = start if start == len(steps) else int(changes[np.searchsorted(changes, start, "right")])
-        if (
-            end == start + 1 and steps[start] != 1
-        ):  # Two elements are no pattern, and the second may begin one.
+        if end == start + 1 and steps[start] != 1:  # Two elements are no pattern, and the second may begin one.
             end = start
         found.append((int(indices[start]), int(steps[start]) if end > start else 1, end - start + 1))
         start = end + 1
@@ -91,7 +89,7 @@ def gather_by_one_hot(node: Node, table: Value, indices: Value, axis: int) -> Va
 def _element_positions(x: Value, indices: Array, axis: int) -> Array:
     """Where in the flattened x each index of a GatherElements or ScatterElements points."""
     require_constant_size(indices.size * 8 * x.rank)
-    grid = list(np.indices(indices.shape))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = _flat_indices(x, indices, axis).reshape(indices.shape)
     return np.ravel_multi_index(grid, x.sizes).ravel()
 
@@ -105,9 +103,7 @@ def _cropped_to(x: Value, indices: Value, axis: int) -> Value:
 @rule("GatherElements(x, indices, axis=axis)", exactness="exact")
 def gather_elements_by_gather(node: Node, x: Value, indices: Array, axis: int) -> Value:
     """With constant indices, GatherElements is a Gather from the flattened tensor."""
-    return reshape(
-        op.Gather(reshape(x, [1, x.size]), _element_positions(x, indices, axis), axis=1), node.output.shape
-    )
+    return reshape(op.Gather(reshape(x, [1, x.size]), _element_positions(x, indices, axis), axis=1), node.output.shape)
 
 
 def _element_choices(indices: Value, length: int, axis: int) -> Value:
@@ -146,7 +142,7 @@ def gather_nd_by_gather(node: Node, x: Value, indices: Value, batch: int) -> Val
     end = batch + indices.sizes[-1]
     rows = _row_numbers(indices, x.sizes[batch:end])
     if batch:
-        starts = np.arange(product(x.sizes[:batch])) * int(product(x.sizes[batch:end]))
+        starts = np.arange(int(product(x.sizes[:batch]))) * int(product(x.sizes[batch:end]))
         rows = rows + starts.reshape(*x.sizes[:batch], *[1] * (rows.rank - batch))
     table = reshape(x, [product(x.shape[:end]), product(x.shape[end:])])
     return reshape(op.Gather(table, reshape(rows, [rows.size])), node.output.shape)
@@ -173,15 +169,11 @@ def _scattered_rows(rows: Value, places: Array, updates: Value, reduction: str) 
 
 def _scattered_by(choices: Value, lines: Value, updates: Value, reduction: str) -> Value:
     """For [..., updates, length] one-hot choices, [..., length, width] lines and [..., updates, width] updates."""
-    require(
-        reduction in ("none", "add") and lines.dtype == np.float32 and is_finite(lines) and is_finite(updates)
-    )
+    require(reduction in ("none", "add") and lines.dtype == np.float32 and is_finite(lines) and is_finite(updates))
     hits = transpose(choices, [*range(choices.rank - 2), choices.rank - 1, choices.rank - 2])
     if reduction == "add":
         return lines + hits @ updates
-    later = op.CumSum(
-        hits, np.array(-1), exclusive=1, reverse=1
-    )  # Of several updates to one place, the last stays.
+    later = op.CumSum(hits, np.array(-1), exclusive=1, reverse=1)  # Of several updates to one place, the last stays.
     return lines * (1 - step(op.ReduceSum(hits, [-1]))) + op.Relu(hits - later) @ updates
 
 
@@ -189,18 +181,14 @@ def _scattered_by(choices: Value, lines: Value, updates: Value, reduction: str) 
 def scatter_elements_by_gather(x: Value, indices: Array, updates: Value, axis: int, reduction: str) -> Value:
     """With constant indices, each element of the result is taken from x or from the updates."""
     columns = reshape(x, [x.size, 1]), reshape(updates, [updates.size, 1])
-    return reshape(
-        _scattered_rows(columns[0], _element_positions(x, indices, axis), columns[1], reduction), x.shape
-    )
+    return reshape(_scattered_rows(columns[0], _element_positions(x, indices, axis), columns[1], reduction), x.shape)
 
 
 @rule("ScatterElements(x, indices, updates, axis=axis, reduction=reduction)", stage="fallback")
 def scatter_elements_by_one_hot(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
     """Along each line of x, one-hot columns carry the updates to their places. Holds for finite values."""
     require(with_length(x.shape, axis, 1) == with_length(indices.shape, axis, 1))
-    lines, new = (
-        reshape(last, [*last.shape, 1]) for last in (move_axis(value, axis, -1) for value in (x, updates))
-    )
+    lines, new = (reshape(last, [*last.shape, 1]) for last in (move_axis(value, axis, -1) for value in (x, updates)))
     result = _scattered_by(_element_choices(indices, x.sizes[axis], axis), lines, new, reduction)
     return move_axis(reshape(result, result.shape[:-1]), -1, axis)
 
@@ -211,9 +199,7 @@ def _with_box(x: Value, corner: list[int], box: Value, axis: int = 0) -> Value:
     start, end, length = corner[axis], corner[axis] + box.sizes[axis], x.sizes[axis]
     middle = _with_box(narrow(x, axis, start, end), corner, box, axis + 1)
     return concat(
-        [narrow(x, axis, 0, start)] * (start > 0)
-        + [middle]
-        + [narrow(x, axis, end, length)] * (end < length),
+        [narrow(x, axis, 0, start)] * (start > 0) + [middle] + [narrow(x, axis, end, length)] * (end < length),
         axis,
     )
 
@@ -255,26 +241,20 @@ def reverse_sequence_by_gather(x: Value, lengths: Array, batch: int, time: int) 
     """With constant lengths, each sequence is a Gather of its own steps."""
     require(len(lengths) <= MAX_STRETCHES)
     orders = [[*range(length - 1, -1, -1), *range(length, x.sizes[time])] for length in lengths]
-    return concat(
-        [op.Gather(narrow(x, batch, i, i + 1), order, axis=time) for i, order in enumerate(orders)], batch
-    )
+    return concat([op.Gather(narrow(x, batch, i, i + 1), order, axis=time) for i, order in enumerate(orders)], batch)
 
 
 @rule("OneHot(indices, depth, values, axis=axis)", exactness="exact")
 def one_hot_by_comparison(node: Node, indices: Value, depth: float, values: Value, axis: int) -> Value:
     """OneHot picks its second value where the index equals the position along the axis."""
     _require_one_hot(node.output.size)
-    places = reshape(
-        from_the_front(cast(indices, np.int64), int(depth)), with_length(node.output.shape, axis, 1)
-    )
+    places = reshape(from_the_front(cast(indices, np.int64), int(depth)), with_length(node.output.shape, axis, 1))
     is_hot = op.Cast(one_hot(places, int(depth), axis), to=np.bool_)
     return op.Where(is_hot, narrow(values, 0, 1, 2), narrow(values, 0, 0, 1))
 
 
 @rule("TensorScatter(cache, update, starts, axis=axis, mode=mode)", exactness="exact")
-def tensor_scatter_by_gather(
-    cache: Value, update: Value, starts: Array | None, axis: int, mode: str
-) -> Value:
+def tensor_scatter_by_gather(cache: Value, update: Value, starts: Array | None, axis: int, mode: str) -> Value:
     """With constant write indices, each sample's cache is a Gather from its old steps and its new ones."""
     (batch, *_), length, count = cache.sizes, cache.sizes[axis], update.sizes[axis]
     require(batch <= MAX_STRETCHES)
@@ -291,7 +271,5 @@ def tensor_scatter_by_gather(
 def max_unpool_by_scatter(node: Node, x: Value, indices: Value) -> Value:
     """MaxUnpool scatters x into zeros, by indices into the flattened result."""
     require_constant_size(node.output.size * x.dtype.itemsize)
-    flat = op.ScatterElements(
-        np.zeros(node.output.size, x.dtype), *(reshape(v, [x.size]) for v in (indices, x))
-    )
+    flat = op.ScatterElements(np.zeros(node.output.size, x.dtype), *(reshape(v, [x.size]) for v in (indices, x)))
     return reshape(flat, node.output.shape)

@@ -47,9 +47,7 @@ def _as_integers(whole: Value, like: Value) -> Value:
         is_moved = like.producer is not None and like.producer.op.startswith(
             ("Concat", "Expand", "Gather", "Max", "Pad")
         )
-        require(
-            extent(whole).fits(like.dtype) or is_moved or like.dtype == bool, f"{like.dtype} may wrap around"
-        )
+        require(extent(whole).fits(like.dtype) or is_moved or like.dtype == bool, f"{like.dtype} may wrap around")
         whole = whole if extent(whole).fits(like.dtype) else op.Clip(whole, known.low, known.high)
     return op.Cast(whole, to=like.dtype)
 
@@ -85,7 +83,7 @@ def cast_like_to_cast(x: Value, like: Value, **rest: object) -> Value:
 def make_whole_before_cast(node: Node, x: Value) -> Value | None:
     """A Cast to bool is 1 where x is not 0, and one to an integer type drops the fraction."""
     dtype = node.output.dtype
-    if dtype == bool:
+    if dtype.kind == "b":
         require(not (extent(x).is_whole and extent(x).fits(dtype)))
         return op.Cast(step(op.Abs(as_float(x))), to=dtype)
     if dtype.kind not in "iu" or extent(x).is_whole:
@@ -105,9 +103,7 @@ def round_by_offset(x: Value) -> Value:
     known = extent(x)
     if known.magnitude > LARGEST_EXACT_INTEGER:
         return rounded(x)
-    return op.Clip(
-        rounded(x), np.rint(known.low), np.rint(known.high)
-    )  # So that a narrow Cast can still be proved.
+    return op.Clip(rounded(x), np.rint(known.low), np.rint(known.high))  # So that a narrow Cast can still be proved.
 
 
 @rule("(Floor | Ceil)(x)")
@@ -121,11 +117,7 @@ def floor_by_rounding(node: Node, x: Value) -> Value:
 @rule("(Floor | Ceil | Round | Cast)(Div(x, divisor), **_)", exactness="exact", stage="prepare")
 def divide_truly_before_rounding(node: Node, x: Value, divisor: Value) -> Sequence[Value] | None:
     """Before rounding, a constant divisor is made a run-time one, so that no backend takes its reciprocal."""
-    require(
-        x.dtype == np.float32
-        and divisor.is_constant
-        and (node.op != "Cast" or node.output.dtype.kind in "iu")
-    )
+    require(x.dtype == np.float32 and divisor.is_constant and (node.op != "Cast" or node.output.dtype.kind in "iu"))
     is_power_of_two = (np.abs(np.frexp(divisor.data)[0]) == 0.5).all()
     return None if is_power_of_two else rebuild(node, true_quotient(x, divisor))
 
@@ -152,9 +144,7 @@ def remainder_in_floats(node: Node, a: Value, b: Value, truncates: int) -> Value
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:
-    return reshape(
-        parameter, [parameter.size, *[1] * (x.rank - 1 - axis % x.rank)] if parameter.size > 1 else []
-    )
+    return reshape(parameter, [parameter.size, *[1] * (x.rank - 1 - axis % x.rank)] if parameter.size > 1 else [])
 
 
 @rule("QuantizeLinear(x, scale, zero, axis=axis, saturate=_)")

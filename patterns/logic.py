@@ -9,8 +9,18 @@ from ._axes import expand, padded_shape
 from ._numbers import LARGEST, as_float, cast, equals, is_finite, magnified, step
 
 # For each operator that gives NaN outside its domain: the operand at fault, and a value inside it.
-_PARTIAL = {"Acos": (0, 0), "Acosh": (0, 1), "Asin": (0, 0), "Atanh": (0, 0), "Div": (1, 1), "Log": (0, 1), "Pow": (0, 1), "Reciprocal": (0, 1), "Sqrt": (0, 1)}  # fmt: skip
-_POINTWISE = frozenset(("Abs", "Add", "Clip", "Exp", "Max", "Min", "Mul", "Neg", "Relu", "Sigmoid", "Sub", "Tanh", *_PARTIAL))  # fmt: skip
+_PARTIAL = {
+    "Acos": (0, 0),
+    "Acosh": (0, 1),
+    "Asin": (0, 0),
+    "Atanh": (0, 0),
+    "Div": (1, 1),
+    "Log": (0, 1),
+    "Pow": (0, 1),
+    "Reciprocal": (0, 1),
+    "Sqrt": (0, 1),
+}
+_POINTWISE = frozenset("""Abs Add Clip Exp Max Min Mul Neg Relu Sigmoid Sub Tanh""".split()) | set(_PARTIAL)
 _MAX_GUARDED_DEPTH = 6
 
 
@@ -115,10 +125,7 @@ def _guarded(x: Value, condition: Value, is_taken: bool, depth: int = 0) -> Valu
     is_total = node.op == "Pow" and inputs[1].is_constant and (inputs[1].data % 1 == 0).all()
     source = operand.producer
     is_guarded = (
-        source
-        and source.op == "Where"
-        and source.inputs[0] is condition
-        and source.inputs[1 + is_taken].is_constant
+        source and source.op == "Where" and source.inputs[0] is condition and source.inputs[1 + is_taken].is_constant
     )
     if (node.op in _PARTIAL or is_by_rows) and not (is_total or is_guarded or operand.is_constant):
         inputs[index] = op.Where(condition, operand, safe) if is_taken else op.Where(condition, safe, operand)

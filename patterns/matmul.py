@@ -29,14 +29,10 @@ def _summed(x: Value, labels: Labels, wanted: Sequence[Hashable]) -> tuple[Value
     return op.ReduceSum(x, axes, keepdims=0) if axes else x, [label for label in labels if label in wanted]
 
 
-def _contract(
-    a: Value, left: Labels, b: Value, right: Labels, wanted: Sequence[Hashable]
-) -> tuple[Value, Labels]:
+def _contract(a: Value, left: Labels, b: Value, right: Labels, wanted: Sequence[Hashable]) -> tuple[Value, Labels]:
     """One MatMul of rank 3 at most. An axis that only one side has joins that side's rows or columns."""
     sizes = dict(zip(left, a.shape, strict=True)) | dict(zip(right, b.shape, strict=True))
-    require(
-        all(sizes[label] == size for label, size in zip(left, a.shape, strict=True)), "a dimension is free"
-    )
+    require(all(sizes[label] == size for label, size in zip(left, a.shape, strict=True)), "a dimension is free")
     batch = [label for label in left if label in right and label in wanted]
     inner = [label for label in left if label in right and label not in wanted]
     rows, columns = (
@@ -50,9 +46,7 @@ def _contract(
 
 
 def _in_order(x: Value, labels: Labels, wanted: Sequence[Hashable], node: Node) -> Value:
-    return reshape(
-        transpose(x, [labels.index(label) for label in wanted if label in labels]), node.output.shape
-    )
+    return reshape(transpose(x, [labels.index(label) for label in wanted if label in labels]), node.output.shape)
 
 
 @rule("MatMul(a, b)")
@@ -86,9 +80,7 @@ def matmul_run_time_operands(a: Value, b: Value) -> Value | None:
 @rule("MatMul(x, weights)", stage="fallback")
 def matmul_to_gemm(x: Value, weights: Array) -> Value | None:
     """A product of two matrices is a Gemm with no bias."""
-    return (
-        op.Gemm(x, weights.T, np.zeros(weights.shape[1]), transB=1) if x.rank == weights.ndim == 2 else None
-    )
+    return op.Gemm(x, weights.T, np.zeros(weights.shape[1]), transB=1) if x.rank == weights.ndim == 2 else None
 
 
 @rule("Gemm(x, weights, bias, alpha=alpha, beta=beta, transA=flips_x, transB=flipped)")
@@ -104,9 +96,7 @@ def gemm_as_dense_layer(
 ) -> Value | None:
     """With constant weights, Gemm's factors and transposition go into them, and a constant row is its bias."""
     columns = int(node.output.shape[1])
-    is_row = (
-        bias is not None and bias.is_constant and bias.size in (1, columns) and bias.shape[:-1] in ((), (1,))
-    )
+    is_row = bias is not None and bias.is_constant and bias.size in (1, columns) and bias.shape[:-1] in ((), (1,))
     row = np.broadcast_to(bias.data.ravel() * beta if bias and is_row else 0, columns)
     x = transpose(x, [1, 0]) if flips_x else x
     dense = op.Gemm(x, (weights if flipped else weights.T) * alpha, row, transB=1)
@@ -147,16 +137,12 @@ def einsum_by_matmul(node: Node, equation: str, *operands: Value) -> Value:
     """Einsum contracts its operands two at a time, each pair by one MatMul."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     if not arrow:
-        result = "..." * ("..." in given) + "".join(
-            sorted(c for c in given if c.isalpha() and given.count(c) == 1)
-        )
+        result = "..." * ("..." in given) + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
     wanted = _labels(result, node.output.rank)
     terms = zip(operands, given.split(","), strict=True)
     (x, labels), *rest = (_diagonals(*_without_units(x, _labels(term, x.rank))) for x, term in terms)
     while rest:
         (y, others), *rest = rest
         needed = [*wanted, *(label for _, later in rest for label in later)]
-        x, labels = _contract(
-            *_summed(x, labels, needed + others), *_summed(y, others, needed + labels), needed
-        )
+        x, labels = _contract(*_summed(x, labels, needed + others), *_summed(y, others, needed + labels), needed)
     return _in_order(*_summed(x, labels, wanted), wanted, node)

@@ -23,20 +23,14 @@ def softmax_along_last_axis(node: Node, x: Value, axis: int) -> Value | None:
     """Softmax along any axis is Softmax along the last, between two Transposes. A vector is one row."""
     if x.rank == 1:
         return reshape(op[node.op](reshape(x, [1, *x.shape]), axis=-1), x.shape)
-    return (
-        None
-        if axis % x.rank == x.rank - 1
-        else move_axis(op[node.op](move_axis(x, axis, -1), axis=-1), -1, axis)
-    )
+    return None if axis % x.rank == x.rank - 1 else move_axis(op[node.op](move_axis(x, axis, -1), axis=-1), -1, axis)
 
 
 def _standardized(x: Value, rows: Size, epsilon: float) -> Value:
     """Each of so many rows, with mean 0 and variance 1."""
     require(x.dtype == np.float32)
     channels = reshape(x, [1, rows, 1, product(x.shape) // rows])
-    return reshape(
-        op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape
-    )
+    return reshape(op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape)
 
 
 def _per_channel(x: Value, parameter: Value) -> Value:
@@ -55,9 +49,7 @@ def layer_norm_by_instance_norm(
 
 
 @rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)", stage="fallback")
-def layer_norm_by_moments(
-    x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float
-) -> tuple[Value, ...]:
+def layer_norm_by_moments(x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float) -> tuple[Value, ...]:
     """(x - mean) / sqrt(variance + epsilon). ONNX's own definition subtracts squares, and loses digits."""
     require(x.dtype == np.float32)
     axes = list(range(axis % x.rank, x.rank))
@@ -100,9 +92,7 @@ def instance_norm_by_moments(x: Value, scale: Value, bias: Value, epsilon: float
 
 
 @rule("BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=_)")
-def batch_norm_to_affine(
-    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
-) -> Value:
+def batch_norm_to_affine(x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float) -> Value:
     """At inference, BatchNormalization is a factor and an offset for each channel."""
     require(len({value.dtype for value in (x, scale, mean)}) == 1)
     factor = scale / op.Sqrt(variance + epsilon)

@@ -27,9 +27,9 @@ def _shares_counted(node: Node) -> Array:
     """For each place of an AveragePool's result, the share of its window that the average is taken over."""
     shares = np.ones(())
     for axis, (before, after) in enumerate(zip(*padding(node), strict=True)):
-        starts = np.arange(node.output.shape[2 + axis]) * node["strides"][axis] - before
+        starts = np.arange(int(node.output.shape[2 + axis])) * node["strides"][axis] - before
         taps = starts[:, None] + np.arange(node["kernel_shape"][axis]) * node["dilations"][axis]
-        size = node.inputs[0].sizes[2 + axis]
+        size = int(node.inputs[0].shape[2 + axis])
         low, high = (-before, size + after) if node["count_include_pad"] else (0, size)
         shares = np.multiply.outer(shares, ((low <= taps) & (taps < high)).mean(axis=1))
     return shares
@@ -63,9 +63,7 @@ def pool_by_slices(node: Node, x: Value, dilations: list[int]) -> Value | None:
     if any(node["pads"] + overhang(node)) or node.needs(1) or (set(dilations) == {1} and x.rank <= 5):
         return None
     require(max(node["kernel_shape"]) <= _MAX_TAPS, f"its window is longer than the limit of {_MAX_TAPS}")
-    for axis, (span, dilation, stride) in enumerate(
-        zip(spans(node), dilations, node["strides"], strict=True), 2
-    ):
+    for axis, (span, dilation, stride) in enumerate(zip(spans(node), dilations, node["strides"], strict=True), 2):
         places = range(x.sizes[axis] - span + 1)
         taps = [take_range(x, axis, range(start, start + len(places))) for start in range(0, span, dilation)]
         x = take_range(reduce(op.Max if node.op == "MaxPool" else op.Add, taps), axis, places[::stride])

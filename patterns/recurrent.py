@@ -80,8 +80,7 @@ def _activations(node: Node, directions: int) -> Iterator[Activation]:
         name = next((name for name in _PARAMETER_COUNTS if name.lower() == written.lower()), "")
         require(name, f"its activation {written} is not known")
         given = {
-            key: next(source, None)
-            for key, source in [("alpha", alphas), ("beta", betas)][: _PARAMETER_COUNTS[name]]
+            key: next(source, None) for key, source in [("alpha", alphas), ("beta", betas)][: _PARAMETER_COUNTS[name]]
         }
         require(None not in given.values(), f"the parameters of its activation {written} are not given")
         yield lambda x, name=name, given=given: op[name](x, **given)  # type: ignore[misc]
@@ -91,9 +90,7 @@ def _of_direction(x: Value, direction: int) -> Value:
     return reshape(narrow(x, 0, direction, direction + 1), x.shape[1:])
 
 
-def _cell_and_inputs(
-    node: Node, x: Value, direction: int, activations: Sequence[Activation]
-) -> tuple[_Cell, Value]:
+def _cell_and_inputs(node: Node, x: Value, direction: int, activations: Sequence[Activation]) -> tuple[_Cell, Value]:
     """The inputs' share of the gates needs no state, so it is one product for all the steps."""
     weights, recurrence = (transpose(_of_direction(node[name], direction), [1, 0]) for name in ("W", "R"))
     hidden, width = recurrence.sizes
@@ -140,14 +137,10 @@ def unroll_recurrence(node: Node, x: Value, direction: str, batch_first: int) ->
     for index in range(directions):
         cell, inputs = _cell_and_inputs(node, x, index, activations[index * count :][:count])
         order = range(steps)[:: -1 if index or direction == "reverse" else 1]
-        sequence, state = _run(
-            node, cell, inputs, tuple(_of_direction(part, index) for part in initial), order
-        )
+        sequence, state = _run(node, cell, inputs, tuple(_of_direction(part, index) for part in initial), order)
         sequences.append(sequence)
         states.append([reshape(part, [1, batch, hidden]) for part in state])
-    every = (
-        concat([reshape(part, [steps, 1, batch, hidden]) for part in sequences], 1) if node.needs(0) else None
-    )
+    every = concat([reshape(part, [steps, 1, batch, hidden]) for part in sequences], 1) if node.needs(0) else None
     last = [concat(parts, 0) for parts in zip(*states, strict=True)]
     if batch_first:
         return [every and move_axis(every, 2, 0), *(move_axis(part, 1, 0) for part in last)]

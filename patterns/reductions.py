@@ -27,9 +27,7 @@ def _reduced_runs(node: Node) -> list[tuple[int, int, int]]:
     for run in reversed(runs([axis in axes for axis in range(len(shape))])):
         start, end = run[0], run[-1] + 1
         if start in axes and product(shape[start:end]) != 1:
-            found.append(
-                (int(product(shape[:start])), int(product(shape[start:end])), int(product(shape[end:])))
-            )
+            found.append((int(product(shape[:start])), int(product(shape[start:end])), int(product(shape[end:]))))
             shape[start:end] = [1] * len(run)
     return found
 
@@ -46,9 +44,7 @@ def reduction_to_global_pool(node: Node, x: Value) -> Value | None:
     """Reducing the height and width of an image is a global pool."""
     if x.rank != 4 or _axes(node) != [2, 3] or x.dtype.kind != "f":
         return None
-    return reshape(
-        (op.GlobalMaxPool if node.op == "ReduceMax" else op.GlobalAveragePool)(x), node.output.shape
-    )
+    return reshape((op.GlobalMaxPool if node.op == "ReduceMax" else op.GlobalAveragePool)(x), node.output.shape)
 
 
 @rule("(ReduceSum | ReduceMean | ReduceMax)(x, *_, **_)")
@@ -57,11 +53,7 @@ def reduce_image_height(node: Node, x: Value) -> Value:
     require(x.dtype.kind == "f")
     for before, length, after in _reduced_runs(node):
         images = reshape(x, [1, before, length, after])
-        x = (
-            op.MaxPool(images, kernel_shape=[length, 1])
-            if node.op == "ReduceMax"
-            else op[node.op](images, [2])
-        )
+        x = op.MaxPool(images, kernel_shape=[length, 1]) if node.op == "ReduceMax" else op[node.op](images, [2])
     return reshape(x, node.output.shape)
 
 
@@ -147,9 +139,7 @@ def _is_peak(x: Value) -> Value:
 def position_of_extreme(node: Node, x: Value, axis: int, last: int) -> Value:
     """ArgMax is the first place at which x equals its maximum. Holds if that is finite."""
     x = reshape(as_float(x), around(x.sizes, axis))
-    return cast(
-        reshape(_position_of(_is_peak(x if node.op == "ArgMax" else -x), last), node.output.shape), np.int64
-    )
+    return cast(reshape(_position_of(_is_peak(x if node.op == "ArgMax" else -x), last), node.output.shape), np.int64)
 
 
 @rule("Hardmax(x, axis=axis)")
@@ -170,6 +160,4 @@ def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: i
         if round_number < k - 1:
             rest = rest + one_hot(places[-1], rest.sizes[1], 1) * -(2.0**100) * 2.0**100
     top = reshape(concat(values, 1), node.output.shape)
-    return cast(top if largest else -top, x.dtype), cast(
-        reshape(concat(places, 1), node.output.shape), np.int64
-    )
+    return cast(top if largest else -top, x.dtype), cast(reshape(concat(places, 1), node.output.shape), np.int64)

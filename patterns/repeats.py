@@ -80,9 +80,7 @@ def drop_idle_pad(x: Value, pads: Array) -> Value | None:
 
 
 @rule("Pad(x, pads, value, axes, mode=mode)", exactness="exact")
-def pad_every_axis_outwards(
-    x: Value, pads: Array, value: Value | None, axes: Array | None, mode: str
-) -> Value | None:
+def pad_every_axis_outwards(x: Value, pads: Array, value: Value | None, axes: Array | None, mode: str) -> Value | None:
     """Negative padding is a Slice, and axes that are not listed are padded by nothing."""
     table = _per_axis(x, pads, axes)
     if axes is None and table.min() >= 0:
@@ -98,7 +96,7 @@ def pad_by_gather(x: Value, pads: Array, mode: str) -> Value:
     require(mode != "constant" and pads.min() >= 0)
     for axis, widths in enumerate(_per_axis(x, pads, None).T):
         if widths.any():
-            x = op.Gather(x, np.pad(np.arange(x.shape[axis]), widths, mode), axis=axis)  # type: ignore[call-overload]
+            x = op.Gather(x, np.pad(np.arange(int(x.shape[axis])), widths, mode), axis=axis)  # type: ignore[call-overload]
     return x
 
 
@@ -108,9 +106,7 @@ def pad_by_concat(x: Value, pads: Array, value: float = 0) -> Value:
     require(pads.min() >= 0)
     for axis, (before, after) in enumerate(_per_axis(x, pads, None).T.tolist()):
         filler = Value.of(np.array(value, x.dtype))
-        ends = [
-            [expand(filler, with_length(x.sizes, axis, width))] if width else [] for width in (before, after)
-        ]
+        ends = [[expand(filler, with_length(x.sizes, axis, width))] if width else [] for width in (before, after)]
         x = concat([*ends[0], x, *ends[1]], axis)
     return x
 

@@ -18,8 +18,7 @@ def _scales(node: Node) -> list[float] | None:
     x, factors = node.inputs[0], resize_factors(node)
     scales = [factors.get(axis, 1.0) or node.output.sizes[axis] / x.sizes[axis] for axis in range(x.rank)]
     is_exact = all(
-        scale.is_integer() or (factors[axis] is not None and not node["sizes"])
-        for axis, scale in enumerate(scales)
+        scale.is_integer() or (factors[axis] is not None and not node["sizes"]) for axis, scale in enumerate(scales)
     )
     return scales if is_exact else None
 
@@ -34,7 +33,7 @@ def _is_repetition(node: Node) -> bool:
     if scales is None or not all(scale.is_integer() for scale in scales):
         return False
     return all(
-        np.array_equal(sampled_positions(node, axis), np.arange(node.output.shape[axis]) // scales[axis])
+        np.array_equal(sampled_positions(node, axis), np.arange(int(node.output.shape[axis])) // scales[axis])
         for axis in resize_factors(node)
     )
 
@@ -85,9 +84,7 @@ def resize_linear_in_plain_form(node: Node, x: Value, antialias: int, method: st
 def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
     """Each axis can be resized on its own, as the height of a stack of images."""
     factors = resize_factors(node)
-    if (x.rank == 4 and set(factors) <= {2, 3}) or node[
-        "coordinate_transformation_mode"
-    ] == "tf_crop_and_resize":
+    if (x.rank == 4 and set(factors) <= {2, 3}) or node["coordinate_transformation_mode"] == "tf_crop_and_resize":
         return None
     require(node["keep_aspect_ratio_policy"] == "stretch")
     for axis, factor in factors.items():
@@ -97,9 +94,7 @@ def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
         )
         require(length != shape[axis])
         operands = ([1, 1, factor, 1], None) if factor else (None, [1, before, shape[axis], after])
-        x = reshape(
-            rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape
-        )
+        x = reshape(rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape)
     return x
 
 
@@ -130,18 +125,14 @@ def _taps(node: Node, axis: int) -> tuple[Array, Array]:
     period = min(size, _CUBIC_TAPS * (-(-size // length) + 1 if node["antialias"] else 1) + 4)
     combs = np.arange(size) % period == np.arange(period)[:, None]
     weights = resize_rows(node, axis, combs, extrapolation_value=0.0).T
-    centres = resize_rows(
-        node, axis, np.arange(size)[None], mode="linear", antialias=0, extrapolation_value=0.0
-    )[0]
+    centres = resize_rows(node, axis, np.arange(size)[None], mode="linear", antialias=0, extrapolation_value=0.0)[0]
     first = np.clip(np.rint(centres).astype(int) - period // 2, 0, size - period)[:, None]
     indices = first + (np.arange(period) - first) % period
     strongest = np.take_along_axis(indices, np.abs(weights).argmax(axis=1)[:, None], axis=1)
     return np.where(weights == 0, strongest, indices), weights
 
 
-@rule(
-    "Resize(x, *_, extrapolation_value=outside, coordinate_transformation_mode=method, **_)", stage="fallback"
-)
+@rule("Resize(x, *_, extrapolation_value=outside, coordinate_transformation_mode=method, **_)", stage="fallback")
 def resize_by_weights(node: Node, x: Value, outside: float, method: str) -> Value:
     """In every mode, Resize is a constant weighted sum of neighbours along each axis. Holds for finite x."""
     require(method != "tf_half_pixel_for_nn" or node["mode"] == "nearest")

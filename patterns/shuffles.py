@@ -7,9 +7,7 @@ from rewriter.folding import require_constant_size
 
 from ._axes import reshape, transpose
 
-_MAX_MIXED_CHANNELS = (
-    1024  # In DCR order each output pixel meets every channel, so the work grows with their square.
-)
+_MAX_MIXED_CHANNELS = 1024  # In DCR order each output pixel meets every channel, so the work grows with their square.
 
 
 @rule("DepthToSpace(x, blocksize=block, mode=mode)", exactness="exact")
@@ -28,9 +26,7 @@ def space_to_depth(node: Node, x: Value, block: int, mode: str) -> Value:
     """Each pixel's place in its block joins the channels, before them (DCR) or after them (CRD)."""
     n, c, h, w = x.shape
     blocks = reshape(x, [n, c, h // block, block, w // block, block])
-    return reshape(
-        transpose(blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]), node.output.shape
-    )
+    return reshape(transpose(blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]), node.output.shape)
 
 
 def _one_hot_kernel(x: Value, depth: int, block: int, mode: str) -> tuple[Array, int]:
@@ -44,9 +40,7 @@ def _one_hot_kernel(x: Value, depth: int, block: int, mode: str) -> tuple[Array,
         f"it has more than the limit of {_MAX_MIXED_CHANNELS:,} channels",
     )
     require_constant_size((depth * block**2) ** 2 * x.dtype.itemsize)
-    return (places[:, None] * np.eye(depth, dtype=x.dtype)[:, :, None, None]).reshape(
-        -1, depth, block, block
-    ), 1
+    return (places[:, None] * np.eye(depth, dtype=x.dtype)[:, :, None, None]).reshape(-1, depth, block, block), 1
 
 
 @rule("DepthToSpace(x, blocksize=block, mode=mode)", stage="fallback")

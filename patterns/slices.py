@@ -15,17 +15,13 @@ _MAX_REVERSED_PARTS = 8
 
 
 @rule("Slice(x, starts, ends, axes, steps)", exactness="exact", stage="simplify")
-def drop_idle_slice(
-    x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None
-) -> Value | None:
+def drop_idle_slice(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Value | None:
     """A Slice that takes everything, in order, does nothing."""
     return None if slice_ranges(x.shape, starts, ends, axes, steps) else x
 
 
 @rule("Slice(x, starts, ends, axes, steps)", exactness="exact")
-def slice_in_unit_steps(
-    x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None
-) -> Value:
+def slice_in_unit_steps(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Value:
     """Any Slice is made of Slices with step 1, whose bounds lie inside the tensor and count from the front."""
     ranges = slice_ranges(x.shape, starts, ends, axes, steps)
     require(all(ranges.values()), "the slice is empty")
@@ -40,11 +36,7 @@ def slice_in_unit_steps(
         x = op.Slice(x, *zip(*bounds, strict=True), list(spanned))
     for axis, taken in ranges.items():
         if axis not in plain:
-            x = (
-                _strided(x, axis, taken)
-                if taken.step > 0
-                else _reversed(_strided(x, axis, taken[::-1]), axis)
-            )
+            x = _strided(x, axis, taken) if taken.step > 0 else _reversed(_strided(x, axis, taken[::-1]), axis)
     return x
 
 
@@ -74,9 +66,7 @@ def _reversed(x: Value, axis: int) -> Value:
         return x
     parts = next((count for count in range(_MAX_REVERSED_PARTS, 1, -1) if length % count == 0), None)
     if parts is None:
-        return concat(
-            [narrow(x, axis, length - 1, length), _reversed(narrow(x, axis, 0, length - 1), axis)], axis
-        )
+        return concat([narrow(x, axis, length - 1, length), _reversed(narrow(x, axis, 0, length - 1), axis)], axis)
     size = length // parts
     x = concat([narrow(x, axis, start, start + size) for start in range(length - size, -1, -size)], axis)
     if size == 1:
@@ -86,19 +76,14 @@ def _reversed(x: Value, axis: int) -> Value:
 
 
 @rule("Slice(x, starts, ends, axes, steps)", stage="fallback")
-def slice_by_convolution(
-    x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None
-) -> Value:
+def slice_by_convolution(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Value:
     """Padded and cut into blocks as long as the slice, x has the slice as the block that a one-hot Conv picks.
 
     Holds for finite x.
     """
     ranges = slice_ranges(x.shape, starts, ends, axes, steps)
     require(not may_be_infinite(x), "it may hold infinities")
-    require(
-        x.dtype.kind == "f"
-        and all(taken and (taken.step == 1 or len(taken) == 1) for taken in ranges.values())
-    )
+    require(x.dtype.kind == "f" and all(taken and (taken.step == 1 or len(taken) == 1) for taken in ranges.values()))
     for axis, taken in ranges.items():
         (before, length, after), count = map(int, around(x.shape, axis)), len(taken)
         front = -taken[0] % count
@@ -115,10 +100,7 @@ def split_to_slices(node: Node, x: Value, axis: int) -> list[Value | None]:
     """Each part of a Split is a Slice."""
     ends = list(accumulate(int(part.shape[axis]) for part in node.outputs))
     bounds = zip([0, *ends], ends, strict=False)
-    return [
-        narrow(x, axis, start, end) if node.needs(index) else None
-        for index, (start, end) in enumerate(bounds)
-    ]
+    return [narrow(x, axis, start, end) if node.needs(index) else None for index, (start, end) in enumerate(bounds)]
 
 
 @rule("Concat(*parts, axis=axis)", exactness="exact", stage="simplify")
@@ -132,9 +114,7 @@ def drop_empty_parts(axis: int, *parts: Value) -> Value | None:
 def concat_run_time_parts(axis: int, *parts: Value) -> Value | None:
     """A constant part of a Concat equals itself computed at run time."""
     live = [part for part in parts if not part.is_constant]
-    require(
-        live and len(live) < len(parts) and all(part.size for part in parts) and live[0].dtype.kind == "f"
-    )
+    require(live and len(live) < len(parts) and all(part.size for part in parts) and live[0].dtype.kind == "f")
     return op.Concat(*(at_run_time(part, live[0]) for part in parts), axis=axis)
 
 
@@ -154,6 +134,6 @@ def concat_as_matrices(node: Node, axis: int, *parts: Value) -> Value | None:
 @rule("Trilu(x, k, upper=upper)", exactness="exact")
 def trilu_to_where(x: Value, upper: int, k: int = 0) -> Value:
     """Trilu keeps x under a constant triangular mask."""
-    rows, columns = (np.arange(size) for size in x.shape[-2:])
+    rows, columns = (np.arange(int(size)) for size in x.shape[-2:])
     offsets = columns - rows[:, None]
     return op.Where(offsets >= k if upper else offsets <= k, x, 0)

@@ -24,9 +24,7 @@ def channel_scale(reference: Array) -> Array:
     scale = np.full([1] * size.ndim, largest)
     for axis, length in enumerate(size.shape):
         if size.size >= _FEWEST_PER_CHANNEL * length > 0:
-            scale = np.minimum(
-                scale, size.max(tuple(a for a in range(size.ndim) if a != axis), keepdims=True)
-            )
+            scale = np.minimum(scale, size.max(tuple(a for a in range(size.ndim) if a != axis), keepdims=True))
     return np.maximum(scale, max(largest * _QUIETEST_CHANNEL, 1e-4))  # type: ignore[no-any-return]
 
 

@@ -58,6 +58,4 @@ def _node_blocker(limit: Limit, node: Node) -> Blocker:
 
 def _blocker(limit: Limit, op: str, value: Value | None = None, name: str = "") -> Blocker:
     output = value.name if value else ""
-    return Blocker(
-        name or output, op, output, limit.name, limit.reason, str(limit.effect), str(limit.evidence)
-    )
+    return Blocker(name or output, op, output, limit.name, limit.reason, str(limit.effect), str(limit.evidence))

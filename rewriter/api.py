@@ -65,10 +65,8 @@ def rewrite(
         outcome = fit(file, request)
     if outcome.blockers:
         goal = backend.name if backend else f"opset {opset or default_opset(file.proto)}"
-        raise UnsupportedModelError(
-            f"{file.label} does not fit {goal}:\n{explain(outcome.blockers)}\n{backend.caveat if backend else ''}".strip(),
-            outcome.blockers,
-        )
+        lines = [f"{file.label} does not fit {goal}:", explain(outcome.blockers), backend.caveat if backend else ""]
+        raise UnsupportedModelError("\n".join(filter(None, lines)), outcome.blockers)
     result, notices = outcome.proto, outcome.job.notices
     notices += [
         f"The rule {rule.name} is approximate, and was not used without --allow-approximate."
@@ -123,9 +121,7 @@ def _naming(file: ModelFile) -> Iterator[None]:
         raise InvalidModelError(f"{file.label}: {error}") from None
 
 
-def _verified(
-    file: ModelFile, request: Request, outcome: Outcome, inputs: FeedSource | None
-) -> Verification | None:
+def _verified(file: ModelFile, request: Request, outcome: Outcome, inputs: FeedSource | None) -> Verification | None:
     assert outcome.proto
     try:
         reference = Reference(file.proto, outcome.pins, inputs)

@@ -40,9 +40,7 @@ class BackendFailure(Exception):
 class Backend:
     """Use it in a `with` block. After a crash or a hang, the next run starts a new process."""
 
-    def __init__(
-        self, library: str, python: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT
-    ) -> None:
+    def __init__(self, library: str, python: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT) -> None:
         if library not in LIBRARIES:
             raise UsageError(f"a model can run on {' or '.join(LIBRARIES)}, not on {library!r}")
         if (found := shutil.which(Path(python).expanduser())) is None:
@@ -124,9 +122,7 @@ class Backend:
         with tempfile.TemporaryDirectory(dir=self._folder.name) as name:
             folder, outputs = Path(name), [value.name for value in model.graph.output]
             (folder / "model.onnx").write_bytes(model.SerializeToString())
-            (folder / "job.json").write_text(
-                json.dumps({"inputs": inputs, "outputs": outputs, "feeds": len(feeds)})
-            )
+            (folder / "job.json").write_text(json.dumps({"inputs": inputs, "outputs": outputs, "feeds": len(feeds)}))
             for index, feed in enumerate(arrays):
                 np.savez(folder / f"feed{index}.npz", *feed)
             print(json.dumps(folder.name), file=self._process.stdin, flush=True)

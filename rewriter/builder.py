@@ -28,9 +28,7 @@ class Site:
     model: Model
     opset: int
     inputs: Sequence[Value]  # What the graph is fed.
-    accept: Callable[[Node], Sequence[Value | None]] = lambda node: (
-        node.outputs
-    )  # May lower the node further.
+    accept: Callable[[Node], Sequence[Value | None]] = lambda node: node.outputs  # May lower the node further.
 
 
 _site: ContextVar[Site] = ContextVar("site")
@@ -108,9 +106,7 @@ def _typed_inputs(newest: Signature, operands: list[Any]) -> list[Value]:
     """Numbers and arrays take the type of the tensor that they meet."""
     formals = [newest.input_type(index) for index in range(len(operands))]
     bound = {
-        variable: v.known_dtype
-        for (variable, _), v in zip(formals, operands, strict=True)
-        if isinstance(v, Value)
+        variable: v.known_dtype for (variable, _), v in zip(formals, operands, strict=True) if isinstance(v, Value)
     }
     values: list[Value] = []
     for (variable, allowed), operand in zip(formals, operands, strict=True):
@@ -136,9 +132,7 @@ def _converted(data: Array, dtype: Any) -> Array:
         return data
     with np.errstate(over="ignore", invalid="ignore"):
         converted = data.astype(dtype)
-    is_kept = (
-        converted == data if converted.dtype.kind in "iub" else np.isfinite(converted) == np.isfinite(data)
-    )
+    is_kept = converted == data if converted.dtype.kind in "iub" else np.isfinite(converted) == np.isfinite(data)
     require(np.all(is_kept), f"a constant does not fit {dtype}")
     return converted
 

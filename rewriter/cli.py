@@ -46,9 +46,7 @@ def _values(context: click.Context, option: click.Parameter, texts: tuple[str, .
     for text in texts:
         name, _, value = text.rpartition("=")
         try:
-            values[name.strip()] = json.loads(
-                f"[{value}]" if "," in value and "[" not in value else value.lower()
-            )
+            values[name.strip()] = json.loads(f"[{value}]" if "," in value and "[" not in value else value.lower())
         except ValueError:
             raise click.BadParameter(f"{text!r} is not like NAME=16000, NAME=true or NAME=[1,2]") from None
     return values
@@ -56,9 +54,7 @@ def _values(context: click.Context, option: click.Parameter, texts: tuple[str, .
 
 def _input_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option(
-            "--inputs", metavar="FILE.npz", help="Verify on these arrays, named as the model's inputs."
-        ),
+        click.option("--inputs", metavar="FILE.npz", help="Verify on these arrays, named as the model's inputs."),
         click.option(
             "--input-value",
             "input_values",
@@ -129,7 +125,7 @@ def rewrite(model: Path, output: Path | None, in_place: bool, as_json: bool, **o
 @click.option("--target", "-t", required=True, help=_TARGET_HELP)
 @_json_option
 @click.pass_context
-def check(context: click.Context, models: tuple[Path, ...], target: str, as_json: bool) -> None:
+def check(context: click.Context, /, models: tuple[Path, ...], target: str, as_json: bool) -> None:
     """Say whether the target computes each model correctly as it is."""
     backend, status, reports = find_target(target), 0, dict[str, object]()
     for model in models:
@@ -152,12 +148,8 @@ def check(context: click.Context, models: tuple[Path, ...], target: str, as_json
 @click.argument("model", type=_path)
 @click.argument("other", type=_path, required=False)
 @_input_options
-@click.option(
-    "--on", type=click.Choice(list(LIBRARIES), case_sensitive=False), help="Run OTHER on this backend."
-)
-@click.option(
-    "--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one."
-)
+@click.option("--on", type=click.Choice(list(LIBRARIES), case_sensitive=False), help="Run OTHER on this backend.")
+@click.option("--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
@@ -168,7 +160,7 @@ def check(context: click.Context, models: tuple[Path, ...], target: str, as_json
 @click.option("--minimal", metavar="FILE.onnx", help="Write a small model that shows the backend's fault.")
 @_json_option
 @click.pass_context
-def verify(context: click.Context, model: Path, other: Path | None, as_json: bool, **options: Any) -> None:
+def verify(context: click.Context, /, model: Path, other: Path | None, as_json: bool, **options: Any) -> None:
     """Compare OTHER, or MODEL itself, with what MODEL computes on ONNX Runtime."""
     with display.working(f"Running {model}"):
         report = api.verify(model, other, **options)

@@ -25,9 +25,7 @@ def _elements(value: Value) -> int:
 
 def products(node: Node) -> int:
     """The multiply-adds of a convolution or matrix product."""
-    if node.op not in ("Conv", "ConvTranspose", "MatMul", "Gemm") or not all(
-        v.known_shape for v in node.inputs[:2]
-    ):
+    if node.op not in ("Conv", "ConvTranspose", "MatMul", "Gemm") or not all(v.known_shape for v in node.inputs[:2]):
         return 0
     a, b = node.inputs[:2]
     if node.op.startswith("Conv"):

@@ -95,30 +95,20 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
 
 def checked(report: CheckReport, model: Path) -> None:
     _say(f"{model} {'fits' if report else 'does not fit'} {report.target}", "green" if report else "red")
-    for group in sorted(
-        by_cause(report.blockers), key=lambda g: (g[0].mendable, g[0].effect != Effect.WRONG)
-    ):
+    for group in sorted(by_cause(report.blockers), key=lambda g: (g[0].mendable, g[0].effect != Effect.WRONG)):
         first = group[0]
         _say(f"  {name_group(group)} [{first.effect}; evidence: {first.evidence}]")
         _say(f"    {first.reason} {'`rewrite` mends this.' if first.mendable else first.advice}")
     _notices(report.notices)
     if not report:
-        _say(
-            "`rewriter rewrite` can make it fit."
-            if report.mendable
-            else "`rewriter rewrite` cannot mend all of it."
-        )
+        _say("`rewriter rewrite` can make it fit." if report.mendable else "`rewriter rewrite` cannot mend all of it.")
 
 
 def verified(report: Verification) -> None:
-    rows = [
-        (o.name, f"{o.error:.2g}", f"{o.relative_error:.2g}", o.problem or "agrees") for o in report.outputs
-    ]
+    rows = [(o.name, f"{o.error:.2g}", f"{o.relative_error:.2g}", o.problem or "agrees") for o in report.outputs]
     _table(("Output", "Largest error", "Share of channel", "Result"), rows)
     if fault := report.fault:
-        _say(
-            f"The first node to go wrong is {fault.op} {fault.node!r}: its output {fault.output!r} {fault.problem}"
-        )
+        _say(f"The first node to go wrong is {fault.op} {fault.node!r}: its output {fault.output!r} {fault.problem}")
         if fault.neighbours:
             _say(f"It is right on its own, and goes wrong after {', '.join(fault.neighbours)}")
     _notices(report.notices)
@@ -127,9 +117,7 @@ def verified(report: Verification) -> None:
 
 
 def summary(model: ModelSummary) -> None:
-    tensors = [("input", tensor) for tensor in model.inputs] + [
-        ("output", tensor) for tensor in model.outputs
-    ]
+    tensors = [("input", tensor) for tensor in model.inputs] + [("output", tensor) for tensor in model.outputs]
     _table(
         ("", "Name", "Type", "Shape"),
         [

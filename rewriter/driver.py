@@ -88,8 +88,8 @@ def _attempt(file: ModelFile, request: Request) -> Outcome:
         RuleSet(r for r in request.rules if r.exactness <= request.weakest),
     )
     _apply_in_all_scopes(job, model.graph, own_rules)
-    is_asked = job.applied or request.pins.shapes or request.pins.values
-    is_asked = is_asked or request.opset not in (None, default_opset(file.proto))
+    moves_opset = request.opset not in (None, default_opset(file.proto))
+    is_asked = job.applied or request.pins.shapes or request.pins.values or moves_opset
     if not is_asked and not (request.target and any(find_blockers(file, request.target))):
         model.frozen.clear()
         return Outcome(job, request.pins, None)

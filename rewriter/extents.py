@@ -53,7 +53,7 @@ class Extent:
 
 
 def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
-    return (0, 1) if dtype == bool else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def _of_data(data: Any) -> Extent:
@@ -107,18 +107,9 @@ def _slice(node: Node, parts: Sequence[Extent]) -> Extent:
 def _max_pool(node: Node, parts: Sequence[Extent]) -> Extent:
     """A window that spans a whole padded axis takes in the padding's value."""
     pad = node.inputs[0].producer
-    if (
-        pad
-        and pad.op == "Pad"
-        and pad["constant_value"]
-        and pad["axes"] is None
-        and pad["mode"] == "constant"
-    ):
+    if pad and pad.op == "Pad" and pad["constant_value"] and pad["axes"] is None and pad["mode"] == "constant":
         widths = pad["pads"].data.reshape(2, -1).max(axis=0)[2:]
-        if any(
-            w > 0 and k == n
-            for w, k, n in zip(widths, node["kernel_shape"], pad.output.shape[2:], strict=True)
-        ):
+        if any(w > 0 and k == n for w, k, n in zip(widths, node["kernel_shape"], pad.output.shape[2:], strict=True)):
             require(not any(node["pads"]))
             return _largest([parts[0], _of_data(pad["constant_value"].data)])
     return parts[0]
@@ -133,9 +124,7 @@ def _power(node: Node, parts: Sequence[Extent]) -> Extent:
 
 def _quotient(node: Node, parts: Sequence[Extent]) -> Extent:
     require(node.output.dtype.kind in "iu")
-    bound = (
-        parts[1].magnitude - 1 if node.op == "Mod" else parts[0].magnitude / max(_absolute(parts[1]).low, 1)
-    )
+    bound = parts[1].magnitude - 1 if node.op == "Mod" else parts[0].magnitude / max(_absolute(parts[1]).low, 1)
     return Extent(0 if min(parts[0].low, parts[1].low) >= 0 else -bound, bound, 1)
 
 
@@ -148,7 +137,7 @@ def _cast(node: Node, parts: Sequence[Extent]) -> Extent:
     if dtype.kind == "f":
         require(dtype.itemsize >= 4)
         return x
-    require(dtype.kind in "iu" or (dtype == bool and x.is_whole))
+    require(dtype.kind in "iu" or (dtype.kind == "b" and x.is_whole))
     whole = Extent(float(np.trunc(x.low)), float(np.trunc(x.high)), max(x.grain, 1))
     require(whole.fits(dtype) or (dtype.kind == "i" and dtype.itemsize >= 4))
     return whole
@@ -156,9 +145,7 @@ def _cast(node: Node, parts: Sequence[Extent]) -> Extent:
 
 def _scatter(node: Node, parts: Sequence[Extent]) -> Extent:
     require(node["reduction"] != "mul")
-    return (
-        parts[0] + _sum_of(node.inputs[2].size, parts[2]) if node["reduction"] == "add" else _hull(parts[::2])
-    )
+    return parts[0] + _sum_of(node.inputs[2].size, parts[2]) if node["reduction"] == "add" else _hull(parts[::2])
 
 
 _ZERO = _of_data(0)
@@ -167,9 +154,7 @@ _SELECTIONS = """Compress DepthToSpace Expand Flatten Gather GatherElements Gath
 _TRANSFERS: dict[str, Callable[[Node, Sequence[Extent]], Extent]] = {
     **dict.fromkeys(_SELECTIONS.split(), lambda _, parts: parts[0]),
     **dict.fromkeys(("ArgMax", "ArgMin"), lambda node, _: Extent(0, _reduced_count(node) - 1, 1)),
-    **dict.fromkeys(
-        ("Ceil", "Floor", "Round"), lambda _, p: Extent(np.floor(p[0].low), np.ceil(p[0].high), 1)
-    ),
+    **dict.fromkeys(("Ceil", "Floor", "Round"), lambda _, p: Extent(np.floor(p[0].low), np.ceil(p[0].high), 1)),
     **dict.fromkeys(("Div", "Mod"), _quotient),
     **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
     **dict.fromkeys(("Sigmoid", "Softmax"), lambda *_: Extent(0, 1)),
@@ -219,11 +204,7 @@ def _transfer(assumed: float, value: Value, parts: Sequence[Extent]) -> Extent:
         found = Extent(max(found.low, -assumed), min(found.high, assumed))
     low, high = limits_of(dtype)
     wraps = not found.fits(dtype) and (dtype.itemsize < 4 or (node is not None and dtype.kind == "u"))
-    return (
-        Extent(low, high, 1)
-        if wraps
-        else Extent(max(found.low, low), min(found.high, high), max(found.grain, 1))
-    )
+    return Extent(low, high, 1) if wraps else Extent(max(found.low, low), min(found.high, high), max(found.grain, 1))
 
 
 def _rounded_outwards(extent: Extent) -> Extent:
@@ -242,7 +223,7 @@ extent = extents_assuming(math.inf)
 
 def _reads_a_constant_past(bound: float, value: Value, parts: Sequence[bool]) -> bool:
     if value.is_constant:
-        return value.dtype.kind == "f" and not (np.abs(value.data) < bound).all()
+        return value.dtype.kind == "f" and not float(np.abs(value.data).max(initial=0)) < bound
     return any(parts[:1] if value.producer and value.producer.op in _SELECTIONS.split() else parts)
 
 

@@ -26,7 +26,9 @@ MAX_FEED_BYTES = 1 << 30
 
 # For free dimensions: the batch, then the others in turn. Unequal, so that swapped axes show.
 _FREE_SIZES = ((2, 64, 96), (1, 96, 64), (1, 224, 224), (1, 512, 512), (2, 8, 8), (1, 1, 1))
-_PASS_INDICES_ON = ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")  # fmt: skip
+_PASS_INDICES_ON = frozenset(
+    """Cast Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze""".split()
+)
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
@@ -77,9 +79,7 @@ class FeedMaker:
             chosen: dict[object, int] = {}
             for value in self._inputs:
                 for axis, size in enumerate(value.shape):
-                    chosen.setdefault(
-                        size, size if isinstance(size, int) else others[axis % 2] if axis else batch
-                    )
+                    chosen.setdefault(size, size if isinstance(size, int) else others[axis % 2] if axis else batch)
             yield {value.name: tuple(chosen[size] for size in value.shape) for value in self._inputs}
 
     def make(self, shapes: Mapping[str, Sequence[int]], positive: bool) -> Feed:
@@ -93,15 +93,11 @@ class FeedMaker:
         drawn: Any
         if value.dtype.kind not in "iub":
             drawn = (
-                1 - self._rng.random(shape, np.float32)
-                if positive
-                else self._rng.standard_normal(shape, np.float32)
+                1 - self._rng.random(shape, np.float32) if positive else self._rng.standard_normal(shape, np.float32)
             )
         else:
             choices = _sensible_integers(value)
-            drawn = self._rng.choice(
-                choices[choices > 0] if positive and choices.max() > 0 else choices, shape
-            )
+            drawn = self._rng.choice(choices[choices > 0] if positive and choices.max() > 0 else choices, shape)
         return np.asarray(drawn).astype(value.dtype)
 
 

@@ -52,9 +52,7 @@ def load(source: ModelSource) -> ModelFile:
     else:
         raise UsageError(f"a model is a ModelProto or a path, not a {type(source).__name__}")
     if not file.proto.graph.output or not file.proto.opset_import:
-        raise InvalidModelError(
-            f"{file.label} is not an ONNX model: it has no graph with outputs, or no opset"
-        )
+        raise InvalidModelError(f"{file.label} is not an ONNX model: it has no graph with outputs, or no opset")
     if (opset := default_opset(file.proto) or 0) > NEWEST_OPSET:
         raise InvalidModelError(f"{file.label} has opset {opset}, and the newest known is {NEWEST_OPSET}")
     return file

@@ -43,9 +43,7 @@ def _is_known(value: Value) -> bool:
 
 
 def _is_empty(node: Node) -> bool:
-    return all(
-        value.is_static and value.size == 0 and value.known_dtype is not None for value in node.outputs
-    )
+    return all(value.is_static and value.size == 0 and value.known_dtype is not None for value in node.outputs)
 
 
 def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
@@ -83,10 +81,7 @@ def evaluate(node: Node, given: Mapping[Value, Array | None]) -> list[Array | No
             results = Session(_model_of(node, opset, given), threads=1).run({})
         except (Declined, RuntimeRefusal):
             continue
-        if all(
-            getattr(result, "dtype", None) == value.dtype
-            for result, value in zip(results, wanted, strict=True)
-        ):
+        if all(getattr(result, "dtype", None) == value.dtype for result, value in zip(results, wanted, strict=True)):
             return [None if value.is_absent else results.pop(0) for value in node.outputs]
     raise Declined(f"ONNX Runtime cannot compute this {node.op}")
 

@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 from onnx import numpy_helper
+from onnx_graphsurgeon.ir.node import Node as SurgeonNode
+from onnx_graphsurgeon.ir.tensor import Variable
 
 from .dims import Shape, is_static
 from .errors import Declined
@@ -26,7 +27,7 @@ Operand: TypeAlias = "Value | Array | np.generic | float"
 _serials = itertools.count()
 
 
-class Value(gs.Variable):
+class Value(Variable):
     """A tensor, or a sequence or map that the engine only passes along.
 
     Inside a rule, arithmetic on values builds nodes. Asking for a type, shape or content that is not
@@ -39,8 +40,8 @@ class Value(gs.Variable):
     __array_ufunc__ = None  # So that `array * value` comes to `__rmul__`.
 
     name: str
-    inputs: list[Node]
-    outputs: list[Node]
+    inputs: list[Node]  # type: ignore[assignment]
+    outputs: list[Node]  # type: ignore[assignment]
     known_dtype: np.dtype[Any] | None = None
     known_shape: Shape | None = None
     other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
@@ -192,7 +193,7 @@ def _decode(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
     return dense
 
 
-class Node(gs.Node):
+class Node(SurgeonNode):
     """An operator with the operands and the meaning of the newest opset, whatever `opset` it is written in.
 
     `op` is qualified outside the default domain. `node[name]` is the input or attribute of that name.
@@ -244,7 +245,7 @@ class Node(gs.Node):
         return self.source.op_type if self.source and self.is_verbatim and "." not in self.op else self.op
 
     @property
-    def subgraphs(self) -> dict[str, onnx.GraphProto]:
+    def subgraphs(self) -> dict[str, onnx.GraphProto]:  # type: ignore[override]
         return {name: value for name, value in self.attrs.items() if isinstance(value, onnx.GraphProto)}
 
     def __getitem__(self, name: str) -> Any:

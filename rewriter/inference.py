@@ -63,9 +63,7 @@ def infer(node: Node) -> None:
 
 
 def _conflict(node: Node, cause: object) -> TypeConflict:
-    operands = ", ".join(
-        f"{v.known_dtype}{list(v.known_shape or ())}" for v in node.inputs if not v.is_absent
-    )
+    operands = ", ".join(f"{v.known_dtype}{list(v.known_shape or ())}" for v in node.inputs if not v.is_absent)
     return TypeConflict(f"{node.op} {node.name or node.output.name!r} does not take {operands}: {cause}")
 
 
@@ -102,15 +100,18 @@ def _vagueness(size: Size) -> int:
 def type_of(value: Value) -> onnx.TypeProto:
     if value.other_type:
         return value.other_type
-    shape = value.known_shape and [size if isinstance(size, int) else str(size) for size in value.known_shape]
-    return helper.make_tensor_type_proto(0 if value.known_dtype is None else onnx_type(value.dtype), shape)
+    element = 0 if value.known_dtype is None else onnx_type(value.dtype)
+    if value.known_shape is None:
+        return helper.make_tensor_type_proto(element, None)
+    return helper.make_tensor_type_proto(
+        element, [size if isinstance(size, int) else str(size) for size in value.shape]
+    )
 
 
 def fingerprint(node: Node) -> Hashable:
     """Equal for nodes that differ only in their names and in the content of their weights."""
     inputs = tuple(
-        (v.known_dtype, v.known_shape, v.is_constant, _is_parameter(node, v) and v.data.tobytes())
-        for v in node.inputs
+        (v.known_dtype, v.known_shape, v.is_constant, _is_parameter(node, v) and v.data.tobytes()) for v in node.inputs
     )
     return node.op, frozen_attributes(node), inputs, tuple(value.is_absent for value in node.outputs)
 
@@ -156,9 +157,7 @@ def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
 
 
 def _infer_spelt(node: Node, spelling: Spelling) -> list[onnx.TypeProto | None]:
-    if (
-        node.op == "Range"
-    ):  # ONNX Runtime also takes vectors of one element, and ONNX's own functions pass some.
+    if node.op == "Range":  # ONNX Runtime also takes vectors of one element, and ONNX's own functions pass some.
         spelling.inputs = [
             Value.of(v.data.reshape(())) if v.is_constant and v.size == 1 else v for v in spelling.inputs
         ]

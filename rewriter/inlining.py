@@ -9,7 +9,7 @@ import onnx
 from .builder import admit, current_site
 from .errors import Declined
 from .graph import Node, Value
-from .inference import type_of
+from .inference import TypeConflict, type_of
 from .opsets import spell
 from .reading import connect, default_opset, open_graph
 from .schemas import NEWEST_OPSET
@@ -41,18 +41,19 @@ def inline_definition(node: Node) -> list[Value]:
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
         raise Declined
     inputs = ["" if value.is_absent else f"in{index}" for index, value in enumerate(spelling.inputs)]
-    call = spelling.to_proto(
-        inputs, [f"out{i}" if node.needs(i) or not i else "" for i in range(len(node.outputs))]
-    )
+    call = spelling.to_proto(inputs, [f"out{i}" if node.needs(i) or not i else "" for i in range(len(node.outputs))])
     if schema.has_function:  # type: ignore[attr-defined]
-        function = schema.function_body  # type: ignore[attr-defined]
+        function = schema.function_body
     else:
         types = [type_of(value).SerializeToString() for value in spelling.inputs]
         body = schema.get_context_dependent_function(call.SerializeToString(), types)  # type: ignore[attr-defined]
         function = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise Declined
-    return _call(function, spelling.inputs, call.attribute, schema.since_version)[: len(node.outputs)]
+    try:
+        return _call(function, spelling.inputs, call.attribute, schema.since_version)[: len(node.outputs)]
+    except TypeConflict:
+        raise Declined(f"ONNX's definition of {node.op} does not cover these operands") from None
 
 
 def _call(

@@ -110,7 +110,5 @@ def _is_rebuilt(node: Node, results: Sequence[Value | None]) -> bool:
 
 def _is_same(a: Value, b: Value) -> bool:
     return (
-        a is b
-        or (a.is_absent and b.is_absent)
-        or (a.is_constant and b.is_constant and np.array_equal(a.data, b.data))
+        a is b or (a.is_absent and b.is_absent) or (a.is_constant and b.is_constant and np.array_equal(a.data, b.data))
     )

@@ -89,9 +89,7 @@ class Legalizer:
         if is_foldable(node) and not (node.op == "Identity" and node.output.is_output):
             return fold(node)
         largest = max((value.size for value in node.outputs if value.is_static), default=0)
-        require(
-            largest <= MAX_ELEMENTS, f"a tensor of {largest:,} elements is past the limit of {MAX_ELEMENTS:,}"
-        )
+        require(largest <= MAX_ELEMENTS, f"a tensor of {largest:,} elements is past the limit of {MAX_ELEMENTS:,}")
         key = fingerprint(node)
         if key in self._open or len(self._open) >= MAX_RULE_DEPTH:
             first = list(self._open).index(key) if key in self._open else 0
@@ -99,9 +97,7 @@ class Legalizer:
         reasons: list[str] = []
         found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
         for is_fallback in (False, True):
-            rules = [
-                rule for rule in self._rules.rooted_at(node.op) if (rule.stage == "fallback") == is_fallback
-            ]
+            rules = [rule for rule in self._rules.rooted_at(node.op) if (rule.stage == "fallback") == is_fallback]
             found = found or self._attempts(node, key, rules, reasons)
         if not found:
             raise Declined(min(filter(None, reasons), key=lambda reason: "circle" in reason, default=""))

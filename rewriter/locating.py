@@ -43,9 +43,7 @@ class Locator:
         self._model, self._feed, self._backend = model, feed, backend
         self._nodes = in_running_order(model.graph.node, defined_names(model.graph))
         self._reads = [list(names_read(node)) for node in self._nodes]
-        self._producer = {
-            name: index for index, node in enumerate(self._nodes) for name in node.output if name
-        }
+        self._producer = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
         self._outputs = {value.name for value in model.graph.output}
         self._live = set(fed_inputs(model))
         for node, read in zip(self._nodes, self._reads, strict=True):
@@ -82,9 +80,7 @@ class Locator:
         behind = [last]
         for index in behind:
             sources = [
-                self._producer[name]
-                for name in self._reads[index]
-                if name in self._live and name in self._producer
+                self._producer[name] for name in self._reads[index] if name in self._live and name in self._producer
             ]
             behind += [source for source in dict.fromkeys(sources) if source not in behind][
                 : _MAX_NEIGHBOURS - len(behind)

@@ -187,9 +187,7 @@ def spell(node: Node, opset: int) -> Spelling:
     newest = signature(node.op)
     if newest is None:
         return Spelling(node.op, node.operands, node.attrs, None)
-    op = next(
-        (old for old, new in RENAMED_OPERATORS.items() if new == node.op and signature(old, opset)), None
-    )
+    op = next((old for old, new in RENAMED_OPERATORS.items() if new == node.op and signature(old, opset)), None)
     written = signature(node.op, opset) or (signature(op, opset) if op else None)
     if written is None:
         raise Declined(f"opset {opset} has no {node.op}")
@@ -214,9 +212,7 @@ def spell_newest(node: Node) -> Spelling:
     return spelling
 
 
-def _drop_newer_attributes(
-    node: Node, spelling: Spelling, newest: Signature, written: Signature, opset: int
-) -> None:
+def _drop_newer_attributes(node: Node, spelling: Spelling, newest: Signature, written: Signature, opset: int) -> None:
     changed_at, meaning = _FORMER_MEANING.get(node.op, (0, {}))
     implied = default_attributes(node) | (meaning if written.version < changed_at else {})
     for name in [name for name in spelling.attrs if name not in written.attributes]:
@@ -313,9 +309,7 @@ def _write_conv_transpose(node: Node, spelling: Spelling, version: int) -> None:
 def _write_softmax(node: Node, spelling: Spelling, version: int) -> None:
     if version < 13 and "flatten" not in node.attrs and not _is_last_axis(node):
         behind = node.inputs[0].shape[node["axis"] :][1:]
-        require(
-            all(size == 1 for size in behind), f"before opset 13, {node.op} spans all axes from `axis` on"
-        )
+        require(all(size == 1 for size in behind), f"before opset 13, {node.op} spans all axes from `axis` on")
 
 
 def _write_resize(node: Node, spelling: Spelling, version: int) -> None:
@@ -362,9 +356,7 @@ def _write_grid_sample(node: Node, spelling: Spelling, version: int) -> None:
 
 def _write_extremum(node: Node, spelling: Spelling, version: int) -> None:
     if version < 8:
-        require(
-            len({value.shape for value in node.inputs}) == 1, f"before opset 8, {node.op} does not broadcast"
-        )
+        require(len({value.shape for value in node.inputs}) == 1, f"before opset 8, {node.op} does not broadcast")
 
 
 def _write_dft(node: Node, spelling: Spelling, version: int) -> None:

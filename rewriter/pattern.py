@@ -61,9 +61,7 @@ class Call:
         names: set[str | None] = set()
         for part in self.walk():
             if not isinstance(part, Literal):
-                names |= (
-                    {part.name} if isinstance(part, Capture) else {part.more_inputs, part.more_attributes}
-                )
+                names |= {part.name} if isinstance(part, Capture) else {part.more_inputs, part.more_attributes}
         return {name for name in names if name and name != ANYTHING}
 
 
@@ -103,8 +101,8 @@ def _literal(tree: ast.expr) -> Any:
 def _parse_call(tree: ast.Call) -> Call:
     operators = tuple(name.strip() for name in ast.unparse(tree.func).split("|"))
     inputs, more_inputs = tree.args, None
-    if inputs and isinstance(inputs[-1], ast.Starred):
-        inputs, more_inputs = inputs[:-1], ast.unparse(inputs[-1].value)
+    if inputs and isinstance(last := inputs[-1], ast.Starred):
+        inputs, more_inputs = inputs[:-1], ast.unparse(last.value)
     keywords = tuple((keyword.arg, _parse(keyword.value)) for keyword in tree.keywords if keyword.arg)
     more_attributes = next((ast.unparse(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
     call = Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
@@ -142,17 +140,13 @@ def match(pattern: Call, node: Node, bound: Bindings) -> Iterator[Bindings]:
     inputs: list[Value | None] = [None if value.is_absent else value for value in node.operands]
     named_inputs = {index for index, name in enumerate(newest.inputs if newest else ()) if name in keywords}
     count = len(pattern.inputs)
-    more_inputs = [
-        value for index, value in enumerate(inputs) if index >= count and index not in named_inputs
-    ]
+    more_inputs = [value for index, value in enumerate(inputs) if index >= count and index not in named_inputs]
     more_attributes = {name: value for name, value in node.attrs.items() if name not in keywords}
     if not pattern.more_inputs and any(more_inputs):
         return
     if not pattern.more_attributes and more_attributes:
         defaults = default_attributes(node)
-        if not all(
-            name in defaults and _same(value, defaults[name]) for name, value in more_attributes.items()
-        ):
+        if not all(name in defaults and _same(value, defaults[name]) for name, value in more_attributes.items()):
             return
     rest: list[tuple[Pattern, Any]] = [(part, node[name]) for name, part in keywords.items()]
     rest.append((Capture(pattern.more_inputs or ANYTHING), more_inputs))
@@ -202,6 +196,4 @@ def _equals(found: Any, literal: Literal) -> bool:
         wanted = wanted.astype(actual.dtype if isinstance(found, np.ndarray) else np.float32)
     if actual.shape != wanted.shape:
         return False
-    return bool(
-        np.allclose(actual, wanted, literal.tolerance, 0) if literal.tolerance else (actual == wanted).all()
-    )
+    return bool(np.allclose(actual, wanted, literal.tolerance, 0) if literal.tolerance else (actual == wanted).all())

@@ -51,9 +51,7 @@ def read_pins(
         if declared_sizes(declared.type.tensor_type) != list(sizes):
             pinned_shapes[declared.name] = sizes
     inputs = {name: find_input(proto, name) for name in values or {}}
-    return Pins(
-        pinned_shapes, {inputs[n].name: checked_value(inputs[n], v) for n, v in (values or {}).items()}
-    )
+    return Pins(pinned_shapes, {inputs[n].name: checked_value(inputs[n], v) for n, v in (values or {}).items()})
 
 
 def _checked_shape(declared: onnx.ValueInfoProto, shape: Sequence[int]) -> tuple[int, ...]:
@@ -68,9 +66,7 @@ def _checked_shape(declared: onnx.ValueInfoProto, shape: Sequence[int]) -> tuple
         len(have) != len(sizes) or any(a not in (None, b) for a, b in zip(have, sizes, strict=True))
     ):
         spelt = ", ".join("?" if size is None else str(size) for size in have)
-        raise UsageError(
-            f"the input {declared.name!r} has the shape [{spelt}], which {list(sizes)} contradicts"
-        )
+        raise UsageError(f"the input {declared.name!r} has the shape [{spelt}], which {list(sizes)} contradicts")
     return sizes
 
 
@@ -86,9 +82,7 @@ def checked_value(declared: onnx.ValueInfoProto, value: Any) -> Array:
         if dtype.kind in "iub" and not np.array_equal(data, value):
             raise ValueError
     except (ValueError, TypeError, OverflowError):
-        raise UsageError(
-            f"the input {declared.name!r} holds {dtype}, and the value given does not fit"
-        ) from None
+        raise UsageError(f"the input {declared.name!r} holds {dtype}, and the value given does not fit") from None
     sizes = declared_sizes(tensor)
     if sizes and data.size == 1 and set(sizes) <= {1, None}:
         data = data.reshape([1] * len(sizes))
@@ -113,8 +107,6 @@ def describe_free_inputs(model: Model) -> str:
     options = []
     for value in model.inputs:
         if not value.is_static and not value.other_type:
-            sizes = [
-                "SIZE" if "?" in str(size) else str(size).upper() for size in value.known_shape or ["SIZES"]
-            ]
+            sizes = ["SIZE" if "?" in str(size) else str(size).upper() for size in value.known_shape or ["SIZES"]]
             options.append("--input-shape " + shlex.quote(f"{value.name}:{','.join(sizes)}"))
     return " ".join(options)

@@ -52,9 +52,7 @@ _KINDS = ("Node", "Value", "ndarray", "NDArray", "Array", "list", "tuple", "Sequ
 class Rule:
     """One identity, read from left to right."""
 
-    def __init__(
-        self, pattern: str, function: Callable[..., Any], exactness: Exactness, stage: Stage
-    ) -> None:
+    def __init__(self, pattern: str, function: Callable[..., Any], exactness: Exactness, stage: Stage) -> None:
         self.name: str = function.__name__
         self.identity = inspect.getdoc(function) or ""
         self.text = " ".join(pattern.split())

@@ -22,7 +22,7 @@ class Signature:
     inputs: tuple[str, ...]
     required_inputs: int
     is_variadic: bool
-    attributes: dict[str, AttributeProto.AttributeType]
+    attributes: dict[str, Any]
     defaults: dict[str, Any]
     input_types: tuple[tuple[str, frozenset[np.dtype[Any]]], ...]
     output_types: tuple[tuple[str, frozenset[np.dtype[Any]]], ...]
@@ -52,7 +52,7 @@ def _describe(op: str, version: int) -> Signature:
         inputs=tuple(formal.name for formal in schema.inputs),
         required_inputs=schema.min_input,
         is_variadic=any(f.option == defs.OpSchema.FormalParameterOption.Variadic for f in schema.inputs),
-        attributes={name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[misc]
+        attributes={name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[call-overload]
         defaults={
             name: attribute_value(formal.default_value)
             for name, formal in schema.attributes.items()
@@ -102,7 +102,7 @@ def attribute_value(attribute: AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def make_attribute(name: str, value: Any, kind: AttributeProto.AttributeType | None) -> AttributeProto:
+def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     elif isinstance(value, str):

@@ -70,9 +70,7 @@ def in_running_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> 
                 ordered[path.popitem()[0]] = None
             elif wanted not in producers:
                 if wanted not in given:
-                    raise InvalidModelError(
-                        f"a {nodes[index].op_type} reads {wanted!r}, which nothing produces"
-                    )
+                    raise InvalidModelError(f"a {nodes[index].op_type} reads {wanted!r}, which nothing produces")
             elif producers[wanted] in path:
                 raise InvalidModelError(f"the graph has a cycle through {wanted!r}")
             elif producers[wanted] not in ordered:

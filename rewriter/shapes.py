@@ -23,9 +23,7 @@ def entries_of(value: Value) -> Array:
     return value.data.astype(object)
 
 
-def slice_ranges(
-    shape: Sequence[Size], starts: Array, ends: Array, axes: Any, steps: Any
-) -> dict[int, range]:
+def slice_ranges(shape: Sequence[Size], starts: Array, ends: Array, axes: Any, steps: Any) -> dict[int, range]:
     """The indices that a Slice takes along each axis that it does not leave as it is."""
     ranges = {}
     for start, end, axis, step in _slice_bounds(len(shape), starts, ends, axes, steps):
@@ -140,9 +138,7 @@ def _expand(node: Node) -> list[Size]:
 
 
 def _tile(node: Node) -> list[Size]:
-    return [
-        size * count for size, count in zip(node.inputs[0].shape, entries_of(node["repeats"]), strict=True)
-    ]
+    return [size * count for size, count in zip(node.inputs[0].shape, entries_of(node["repeats"]), strict=True)]
 
 
 _SHAPES: dict[str, Callable[[Node], Sequence[Size]]] = {
@@ -170,9 +166,7 @@ def symbolic_shape(node: Node) -> Sequence[Size] | None:
 
 def is_consistent(node: Node) -> bool:
     """What ONNX's inference leaves unchecked, and a wrongly given input shape runs into first."""
-    if node.op not in ("Conv", "PRelu", "Reshape") or not all(
-        v.is_static for v in (*node.inputs[:2], node.output)
-    ):
+    if node.op not in ("Conv", "PRelu", "Reshape") or not all(v.is_static for v in (*node.inputs[:2], node.output)):
         return True
     x, other = node.inputs[:2]
     if node.op == "Reshape":

@@ -33,10 +33,6 @@ def summarize(proto: onnx.ModelProto) -> ModelSummary:
 def _tensor(value: onnx.ValueInfoProto) -> TensorSummary:
     tensor = value.type.tensor_type
     if not tensor.elem_type:
-        return TensorSummary(
-            value.name, (value.type.WhichOneof("value") or "unknown").removesuffix("_type"), None
-        )
+        return TensorSummary(value.name, (value.type.WhichOneof("value") or "unknown").removesuffix("_type"), None)
     shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim)
-    return TensorSummary(
-        value.name, str(numpy_type(tensor.elem_type)), shape if tensor.HasField("shape") else None
-    )
+    return TensorSummary(value.name, str(numpy_type(tensor.elem_type)), shape if tensor.HasField("shape") else None)

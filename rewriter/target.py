@@ -15,7 +15,6 @@ from .errors import Declined
 from .graph import Node
 from .opsets import spell
 
-
 Release: TypeAlias = tuple[int, ...]
 
 
@@ -111,9 +110,7 @@ class Target:
     operators: frozenset[str] | None = None  # None where the list is not known.
     limits: tuple[Limit, ...] = ()
     max_opset: int | None = None
-    preferred_opsets: tuple[int | None, ...] = (
-        None,
-    )  # A model gets the one that suits it best. None is its own.
+    preferred_opsets: tuple[int | None, ...] = (None,)  # A model gets the one that suits it best. None is its own.
     ignores_overrides: bool = False  # Whether it reads an input that has an initializer as a constant.
     exact_integers: int | None = None  # If it computes integers as floats: the largest that those hold.
     caveat: str = ""  # Shown with every result, where the target only stands in for the one asked for.
@@ -124,9 +121,7 @@ class Target:
 
     def for_model(self, model: onnx.ModelProto) -> Target:
         """Without the limits that do not concern this model."""
-        return replace(
-            self, limits=tuple(limit for limit in self.limits if not limit.when or limit.when(model))
-        )
+        return replace(self, limits=tuple(limit for limit in self.limits if not limit.when or limit.when(model)))
 
     @cached_property
     def _index(self) -> dict[tuple[Scope, str], list[Limit]]:
@@ -136,9 +131,7 @@ class Target:
         """The first limit that the subject is past."""
         op = subject[-1].op if scope in (Scope.NODE, Scope.EDGE) else ""
         if (scope, op) not in self._index:
-            concerned = [
-                x for x in self.limits if x.scope is scope and (not x.operators or op in x.operators)
-            ]
+            concerned = [x for x in self.limits if x.scope is scope and (not x.operators or op in x.operators)]
             self._index[scope, op] = concerned
         for limit in self._index[scope, op]:
             try:

@@ -79,9 +79,7 @@ class Reference:
         return not alike or any(not _is_same(run.outputs[index], first.outputs[index]) for run in alike)
 
     def failure(self, notice: str) -> Verification:
-        failed = [
-            OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in self.names
-        ]
+        failed = [OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in self.names]
         return Verification(False, tuple(failed), self.origin, (notice,))
 
     def compare(self, names: Sequence[str], results: Sequence[Sequence[Any]]) -> Verification:
@@ -98,14 +96,10 @@ class Reference:
                 worst = OutputAgreement(name, False, np.inf, np.inf, True, "is missing")
             outputs.append(replace(worst, depends_on_input=self.depends_on_input(index)))
             if not outputs[-1].depends_on_input:
-                notices.append(
-                    f"The output {name!r} does not depend on the input, so its agreement shows little."
-                )
+                notices.append(f"The output {name!r} does not depend on the input, so its agreement shows little.")
             elif not all(_is_finite(run.outputs[index]) for run in self.runs):
                 notices.append(f"The output {name!r} holds NaN or infinity for these inputs.")
-        return Verification(
-            all(output.agrees for output in outputs), tuple(outputs), self.origin, tuple(notices)
-        )
+        return Verification(all(output.agrees for output in outputs), tuple(outputs), self.origin, tuple(notices))
 
     def _agreement(self, index: int, run: Run, actual: Any) -> OutputAgreement:
         name, got, wanted = self.names[index], _tensors(actual), _tensors(run.outputs[index])
@@ -114,9 +108,7 @@ class Reference:
             return OutputAgreement(name, False, np.inf, np.inf, True, f"is {forms[0]} instead of {forms[1]}")
         found = [errors(a, b) for a, b in zip(got, wanted, strict=True)]
         error, share = (max((float(pair[i].max(initial=0)) for pair in found), default=0.0) for i in (0, 1))
-        agrees = all(
-            (shares <= tolerance_for(t.dtype)).all() for (_, shares), t in zip(found, wanted, strict=True)
-        )
+        agrees = all((shares <= tolerance_for(t.dtype)).all() for (_, shares), t in zip(found, wanted, strict=True))
         return OutputAgreement(name, agrees, error, share, True, "" if agrees else f"is off by {error:.3g}")
 
 
@@ -153,9 +145,7 @@ def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verif
     accepted = {value.name for value in candidate.graph.input}
     try:
         session = Session(candidate)
-        results = [
-            session.run({k: v for k, v in run.feed.items() if k in accepted}) for run in reference.runs
-        ]
+        results = [session.run({k: v for k, v in run.feed.items() if k in accepted}) for run in reference.runs]
     except RuntimeRefusal as error:
         return reference.failure(f"ONNX Runtime refuses it: {error}")
     return reference.compare([value.name for value in candidate.graph.output], results)
@@ -164,8 +154,7 @@ def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verif
 def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend: Backend) -> Verification:
     names = [value.name for value in candidate.graph.output]
     wanted = [
-        [dict(zip(reference.names, run.outputs, strict=True)).get(name) for name in names]
-        for run in reference.runs
+        [dict(zip(reference.names, run.outputs, strict=True)).get(name) for name in names] for run in reference.runs
     ]
     try:
         results = results_on(backend, candidate, [run.feed for run in reference.runs], wanted)

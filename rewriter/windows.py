@@ -29,9 +29,7 @@ def padding(node: Node) -> tuple[list[int], list[int]]:
     for axis, (span, stride) in enumerate(zip(spans(node), node["strides"], strict=True)):
         size = node.inputs[0].shape[2 + axis]
         if node.op == "ConvTranspose":
-            totals.append(
-                int((size - 1) * stride + span + node["output_padding"][axis] - node.output.shape[2 + axis])
-            )
+            totals.append(int((size - 1) * stride + span + node["output_padding"][axis] - node.output.shape[2 + axis]))
         else:
             totals.append(max(span - ((size % stride or stride) if stride > 1 else 1), 0))
     small = [max(total, 0) // 2 for total in totals]
@@ -67,9 +65,7 @@ def resize_factors(node: Node) -> dict[int, float | None]:
     elif node["keep_aspect_ratio_policy"] == "stretch":
         factors = {axis: 1.0 if x.shape[axis] == node.output.shape[axis] else None for axis in axes}
     else:
-        ratios = node["sizes"].data.astype(np.float32) / np.array(
-            [x.sizes[axis] for axis in axes], np.float32
-        )
+        ratios = node["sizes"].data.astype(np.float32) / np.array([x.sizes[axis] for axis in axes], np.float32)
         factors = dict.fromkeys(
             axes, float(ratios.min() if node["keep_aspect_ratio_policy"] == "not_larger" else ratios.max())
         )

@@ -35,8 +35,7 @@ def assert_fitted(model, target, opencv, **options):
     """On generated inputs, at several sizes if some are free."""
     result = rewriter.rewrite(model, target, **options)
     shapes = {
-        value.name: [dim.dim_value or None for dim in value.type.tensor_type.shape.dim]
-        for value in result.graph.input
+        value.name: [dim.dim_value or None for dim in value.type.tensor_type.shape.dim] for value in result.graph.input
     }
     assert_right(Reference(model, Pins(shapes, options.get("input_values", {}))), result, target, opencv)
     return result

@@ -152,9 +152,7 @@ EXAMPLES = {
     "broadcast_among_many": [two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}")],
     "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
     "taken_for_a_bias": [
-        example(
-            "(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"
-        ),
+        example("(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"),
         image("t = MatMul(x, w) y = Add(t, c)", "float[1,2] w = {?}, float[1,1,1,1] c = {?}", "1,1,15,1"),
     ],
     "layer_statistics": [
@@ -167,10 +165,21 @@ EXAMPLES = {
     "nearest_at_half_pixels": [
         resize('mode = "nearest", coordinate_transformation_mode = "half_pixel"', 0.5, "1,2,4,6")
     ],
-    "whole_offset_after_channels": [
-        image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[1,2,5,6] c = {{?}}")
-    ],
+    "whole_offset_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[1,2,5,6] c = {{?}}")],
     "weights_also_an_operand": [image("t = Add(x, w) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3")],
+    "window_in_the_padding": [
+        image(
+            "y = MaxPool<kernel_shape = [1, 1], strides = [2, 2], ceil_mode = 1>(x)",
+            shape="1,1,2,2",
+            opset=22,
+        )
+    ],
+    "space_to_depth_order": [image('y = SpaceToDepth<blocksize = 2, mode = "CRD">(x)', shape="1,2,4,6", opset=28)],
+    "crop_and_copy": [image('y = Pad<mode = "wrap">(x, pads)', "int64[4] pads = {0, -1, 0, 2}", "2,4", opset=19)],
+    "gelu_approximation": [
+        image('n = Abs(x) t = Sub(c, n) y = Gelu<approximate = "tanh">(t)', "float c = {-2}", opset=20)
+    ],
+    "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -193,9 +202,7 @@ EXAMPLES = {
     ],
     "split_form": [
         image("a, b, c = Split<axis = 3, split = [1, 3, 2]>(x) y = Concat<axis = 3>(c, a, b)"),
-        image(
-            "a, b = Split<axis = 3>(x, sizes) y = Concat<axis = 3>(b, a)", "int64[2] sizes = {2, 4}", opset=13
-        ),
+        image("a, b = Split<axis = 3>(x, sizes) y = Concat<axis = 3>(b, a)", "int64[2] sizes = {2, 4}", opset=13),
     ],
     "pad_form": [
         image(f'y = Pad<mode = "{mode}">(x, pads)', f"int64[8] pads = {{{pads}}}")
@@ -218,20 +225,15 @@ EXAMPLES = {
         image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL)
     ],
     "uneven_padding": [
-        image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL)
-        for op in ("Conv", "ConvTranspose")
+        image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL) for op in ("Conv", "ConvTranspose")
     ],
     "dilation": [
         image("y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)"),
         image("y = ConvTranspose<kernel_shape = [3, 3], dilations = [2, 2]>(x, w)", KERNEL),
     ],
     "ceil_mode": [image("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)")],
-    "pool_indices": [
-        example("(float[1,2,4,4] x) => (y, places) { y, places = MaxPool<kernel_shape = [2, 2]>(x) }")
-    ],
-    "padding_counted": [
-        image("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", producer="pytorch")
-    ],
+    "pool_indices": [example("(float[1,2,4,4] x) => (y, places) { y, places = MaxPool<kernel_shape = [2, 2]>(x) }")],
+    "padding_counted": [image("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", producer="pytorch")],
     "padding_not_counted": [
         image("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1>(x)")
     ],
@@ -246,9 +248,7 @@ EXAMPLES = {
         resize('mode = "linear", coordinate_transformation_mode = "half_pixel"'),
         resize('mode = "linear", coordinate_transformation_mode = "asymmetric"', 1.5),
     ],
-    "early_resize": [
-        image('y = Upsample<mode = "nearest">(x, scales)', "float[4] scales = {1, 1, 2, 2}", opset=9)
-    ],
+    "early_resize": [image('y = Upsample<mode = "nearest">(x, scales)', "float[4] scales = {1, 1, 2, 2}", opset=9)],
     "output_padding": [
         image(
             "y = ConvTranspose<kernel_shape = [3, 3], strides = [2, 1], output_padding = [1, 0]>(x, w)",
@@ -265,9 +265,7 @@ EXAMPLES = {
     ],
     # Free sizes
     "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
-    "pooling_unnamed_sizes": [
-        image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")
-    ],
+    "pooling_unnamed_sizes": [image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")],
     "channels_at_import": [image(f"y = {CONV}(x, w)", "float[2,64,3,3] w = {?}", "1,c,5,6")],
     "needs_fixed_sizes": [image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w")],
     "mismatch_at_import": [image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w")],
@@ -277,12 +275,8 @@ EXAMPLES = {
     ],
     "activation_after_product": [two("t = MatMul(a, b) y = Relu(t)", "4,5", "5,4")],
     "scale_after_power": [image("t = Pow(x, two) y = Mul(t, c)", "float two = {2}, float c = {3}")],
-    "channels_after_flat_layer": [
-        two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM)
-    ],
-    "other_axis_after_channels": [
-        image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[2] c = {{?}}", "1,2,5,2")
-    ],
+    "channels_after_flat_layer": [two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM)],
+    "other_axis_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[2] c = {{?}}", "1,2,5,2")],
     "scale_after_grouped_deconvolution": [
         image(
             "t = ConvTranspose<kernel_shape = [3, 3], group = 2>(x, w) y = BatchNormalization(t, s, o, m, v)",
@@ -296,9 +290,7 @@ EXAMPLES = {
         image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)")
     ],
     "shared_constant": [
-        image(
-            "t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM
-        ),
+        image("t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM),
         image("t = Div(x, c) u = Tanh(t) y = Div(u, c)", "float[2,1,1] c = {?}"),
     ],
 }

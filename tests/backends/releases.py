@@ -96,8 +96,6 @@ class Releases:
 
     def __getitem__(self, release):
         if release not in self._running:
-            self._running[release] = self._stack.enter_context(
-                Backend("opencv", self.python(release), TIMEOUT)
-            )
+            self._running[release] = self._stack.enter_context(Backend("opencv", self.python(release), TIMEOUT))
             assert self._running[release].version == release
         return self._running[release]

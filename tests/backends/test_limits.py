@@ -28,13 +28,9 @@ def outcome(model, backend):
     except RuntimeRefusal:  # With nothing to compare with, only a refusal counts.
         (declared,) = model.graph.input
         with pytest.raises(BackendFailure):
-            backend.run(
-                model, [{declared.name: np.ones([d.dim_value for d in declared.type.tensor_type.shape.dim])}]
-            )
+            backend.run(model, [{declared.name: np.ones([d.dim_value for d in declared.type.tensor_type.shape.dim])}])
         return Effect.REFUSED
-    return (
-        None if report else Effect.REFUSED if report.outputs[0].problem == "is not computed" else Effect.WRONG
-    )
+    return None if report else Effect.REFUSED if report.outputs[0].problem == "is not computed" else Effect.WRONG
 
 
 @pytest.mark.parametrize("name", [name for name in LIMITS if name not in SHOWN_BELOW])
@@ -74,17 +70,11 @@ def test_external_data_is_not_read(release, opencv, tmp_path):
     assert in_python(opencv, release, code, tmp_path / "m.onnx").stdout.strip() != "24.0"
 
 
-@pytest.mark.parametrize(
-    "release", [r for r in WHEELS if LIMITS["rank_three_input"].holds_in(parse_release(r))]
-)
+@pytest.mark.parametrize("release", [r for r in WHEELS if LIMITS["rank_three_input"].holds_in(parse_release(r))])
 def test_the_lines_in_the_advice_work_where_plain_feeding_does_not(release, opencv, tmp_path):
-    model = parse(
-        "(int64[2,3,4] ids) => (y) { f = Cast<to = 1>(ids) y = Transpose<perm = [2, 1, 0]>(f) }", 11
-    )
+    model = parse("(int64[2,3,4] ids) => (y) { f = Cast<to = 1>(ids) y = Transpose<perm = [2, 1, 0]>(f) }", 11)
     reports = []
-    onnx.save(
-        rewriter.rewrite(model, f"opencv-{release}", on_report=reports.append), tmp_path / "fitted.onnx"
-    )
+    onnx.save(rewriter.rewrite(model, f"opencv-{release}", on_report=reports.append), tmp_path / "fitted.onnx")
     onnx.save(
         parse("(float[2,3,4] ids) => (y) { y = Transpose<perm = [2, 1, 0]>(ids) }", 11),
         tmp_path / "plain.onnx",

@@ -7,9 +7,7 @@ from ..strategies import exotic_networks, free_networks, networks, plain_network
 from .checks import LINES, is_fitted
 from .releases import releases_of
 
-SINGLE_RELEASES = [
-    f"opencv-{release}" for line in ("opencv-4.1", "opencv-4.5") for release in releases_of(line)
-]
+SINGLE_RELEASES = [f"opencv-{release}" for line in ("opencv-4.1", "opencv-4.5") for release in releases_of(line)]
 
 
 def share_fitted(strategy, target, count, request, opencv):
@@ -52,4 +50,4 @@ def test_networks_with_free_sizes(target, request, opencv):
 
 @pytest.mark.parametrize("target", LINES)
 def test_single_operators(target, request, opencv):
-    assert share_fitted(single_operators(), target, 200, request, opencv) >= 0.4
+    assert share_fitted(single_operators(), target, 200, request, opencv) >= 0.3

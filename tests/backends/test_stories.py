@@ -32,9 +32,7 @@ def test_a_fixture_is_right_after_rewriting(path, target, opencv):
 def test_a_fixture_fails_as_it_is(name, release, complaint, opencv):
     model = onnx.load(fixture(name))
     report = verify_on_backend(Reference(model, Pins()), model, opencv[release])
-    assert not report and complaint in " ".join(
-        [*report.notices, *(output.problem for output in report.outputs)]
-    )
+    assert not report and complaint in " ".join([*report.notices, *(output.problem for output in report.outputs)])
 
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])

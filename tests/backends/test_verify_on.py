@@ -18,9 +18,7 @@ RELU = parse("(float[2,3] x) => (y) { y = Relu(x) }")
 
 def network(middle):
     before = "a1 = Tanh(x) a2 = Add(a1, x) a3 = Sigmoid(a2) side = Relu(a2)"
-    return parse(
-        f"(float[4,4] x) => (y) <float c = {{3}}> {{ {before} {middle} z = Add(t, side) y = Tanh(z) }}", 11
-    )
+    return parse(f"(float[4,4] x) => (y) <float c = {{3}}> {{ {before} {middle} z = Add(t, side) y = Tanh(z) }}", 11)
 
 
 @pytest.mark.parametrize("release", ["4.1.0", "4.5.3"])
@@ -39,10 +37,7 @@ def test_a_fault_that_needs_two_neighbours_is_found_and_written(opencv, tmp_path
     onnx.save(network("m = MatMul(a1, a3) t = Relu(m)"), model)
     result = run("verify", model, "--on", "opencv", "--python", python, "--minimal", small)
     assert result.exit_code == 1
-    assert (
-        "first node to go wrong is Relu 't'" in result.output
-        and "goes wrong after MatMul 'm'" in result.output
-    )
+    assert "first node to go wrong is Relu 't'" in result.output and "goes wrong after MatMul 'm'" in result.output
     assert operators(onnx.load(small)) == ["MatMul", "Relu"]
     assert not verify(small, inputs=tmp_path / "small.npz", on="opencv", python=python)
 

@@ -67,16 +67,12 @@ def test_a_profile_in_toml(tmp_path):
     text = 'opset = 11\r\noperators = ["Conv", "Relu", "Reshape", "Transpose"]\r\n'
     (tmp_path / "npu.toml").write_text(text, "utf-8-sig")
     assert (
-        run(
-            "rewrite", fixture("upscaler"), "--target", tmp_path / "npu.toml", "-o", tmp_path / "out.onnx"
-        ).exit_code
+        run("rewrite", fixture("upscaler"), "--target", tmp_path / "npu.toml", "-o", tmp_path / "out.onnx").exit_code
         == 0
     )
     assert set(operators(onnx.load(tmp_path / "out.onnx"))) == {"Conv", "Relu", "Reshape", "Transpose"}
     (tmp_path / "npu.toml").write_text(text.replace("Relu", "ReLU"))
-    assert (
-        "did you mean 'Relu'" in run("check", fixture("upscaler"), "--target", tmp_path / "npu.toml").stderr
-    )
+    assert "did you mean 'Relu'" in run("check", fixture("upscaler"), "--target", tmp_path / "npu.toml").stderr
 
 
 def test_check_answers_for_every_file(tmp_path):
@@ -141,7 +137,4 @@ def test_names_stay_text(saved):
 
 def test_slow_libraries_are_imported_only_when_needed():
     code = "import sys, rewriter.cli; print(sorted({'onnxruntime', 'rich', 'hypothesis'} & set(sys.modules)))"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-        == "[]\n"
-    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -114,9 +114,7 @@ def test_a_circle_of_lowerings_is_named():
     names = ("relu_by_clip", "clip_by_extrema")
     model = Model(parse("(float[2] x) => (y) { y = Relu(x) }"))
     job = Job(model, only("Add"))
-    Legalizer(job, job.target, RuleSet(rule for rule in rewriter.rules() if rule.name in names)).run(
-        model.graph
-    )
+    Legalizer(job, job.target, RuleSet(rule for rule in rewriter.rules() if rule.name in names)).run(model.graph)
     assert job.advice == {"y": "the rules go in a circle: relu_by_clip -> clip_by_extrema"}
 
 
@@ -156,9 +154,7 @@ def test_a_model_moves_between_opsets(opset):
 
 def chain(length, op_type="Abs"):
     nodes = [helper.make_node(op_type, [f"t{index}"], [f"t{index + 1}"]) for index in range(length)]
-    ends = [
-        [helper.make_tensor_value_info(f"t{index}", onnx.TensorProto.FLOAT, [2, 2])] for index in (0, length)
-    ]
+    ends = [[helper.make_tensor_value_info(f"t{index}", onnx.TensorProto.FLOAT, [2, 2])] for index in (0, length)]
     return helper.make_model(
         helper.make_graph(nodes[::-1], "chain", *ends),
         ir_version=8,

@@ -50,9 +50,7 @@ def annotated():
         "TENSOR",
         "DATA_BATCH",
     )
-    graph.quantization_annotation.add(tensor_name="w").quant_parameter_tensor_names.add(
-        key="SCALE_TENSOR", value="w"
-    )
+    graph.quantization_annotation.add(tensor_name="w").quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="w")
     model.training_info.add().algorithm.name = "training"
     return model
 
@@ -71,9 +69,7 @@ def with_odd_attributes():
     )
     node = helper.make_node("Odd", ["t", "", "w"], ["z", ""], domain="com.acme", bytes=b"\xff", sparse=sparse)
     node.attribute.append(helper.make_attribute("empty", [], attr_type=onnx.AttributeProto.INTS))
-    node.attribute.append(
-        helper.make_attribute("type", helper.make_tensor_type_proto(TensorProto.FLOAT, [1]))
-    )
+    node.attribute.append(helper.make_attribute("type", helper.make_tensor_type_proto(TensorProto.FLOAT, [1])))
     node.attribute.append(helper.make_attribute("tensors", [model.graph.initializer[0]]))
     model.graph.node.append(node)
     model.graph.sparse_initializer.append(sparse)
@@ -89,15 +85,13 @@ def with_function():
         Scale <factor> (a) => (b) { c = Constant<value_float: float = @factor>() b = Mul(a, c) }""")
 
 
-ODD_TYPES = "BFLOAT16 FLOAT8E4M3FNUZ FLOAT8E5M2 INT4 UINT4 FLOAT4E2M1 STRING COMPLEX64".split()
+ODD_TYPES = ["BFLOAT16", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "INT4", "UINT4", "FLOAT4E2M1", "STRING", "COMPLEX64"]
 MODELS = {
     "metadata": annotated,
     "attributes": with_odd_attributes,
     "function": with_function,
     "subgraphs": lambda: parse(BRANCHES),
-    "weights as inputs": lambda: parse(
-        "(float[2] x, float[2] w = {1, 2}) => (y) { t = Relu(x) y = Mul(t, w) }"
-    ),
+    "weights as inputs": lambda: parse("(float[2] x, float[2] w = {1, 2}) => (y) { t = Relu(x) y = Mul(t, w) }"),
     "IR 3": lambda: parse("(float[2] x, float[2] w = {1, 2}) => (y) { t = Relu(x) y = Mul(t, w) }", 8, 3),
     "old forms": lambda: parse(
         "(float[1,1,2,2] x) => (y) { t = Relu(x) p = Pad<pads = [0,0,1,1,0,0,1,1]>(t) y = Upsample<scales = [1.0,1.0,2.0,2.0]>(p) }",
@@ -106,12 +100,8 @@ MODELS = {
     "constant nodes": lambda: parse(
         "(float[2] x) => (y) { c = Constant<value_floats = [1.0, 2.0]>() t = Relu(x) y = Mul(t, c) }"
     ),
-    "sequence": lambda: parse(
-        "(seq(float[2]) s, int64 i) => (float[2] y) { t = SequenceAt(s, i) y = Relu(t) }"
-    ),
-    "optional": lambda: parse(
-        "(optional(float[2]) o) => (float[2] y) { t = OptionalGetElement(o) y = Relu(t) }", 18
-    ),
+    "sequence": lambda: parse("(seq(float[2]) s, int64 i) => (float[2] y) { t = SequenceAt(s, i) y = Relu(t) }"),
+    "optional": lambda: parse("(optional(float[2]) o) => (float[2] y) { t = OptionalGetElement(o) y = Relu(t) }", 18),
     "map": lambda: parse("(map(int64, float) m, float[2] x) => (float[2] y) { y = Relu(x) }"),
     **{name: lambda name=name: with_tensor(getattr(TensorProto, name)) for name in ODD_TYPES},
 }

@@ -51,10 +51,7 @@ def matches(pattern, model):
     ],
 )
 def test_matching(pattern, body, is_match):
-    assert (
-        matches(pattern, unary(body, "float zero = {0}, float tiny = {1e-9}, float almost = {1.000005}"))
-        == is_match
-    )
+    assert matches(pattern, unary(body, "float zero = {0}, float tiny = {1e-9}, float almost = {1.000005}")) == is_match
 
 
 @pytest.mark.parametrize(
@@ -92,9 +89,7 @@ def test_an_array_parameter_needs_a_constant():
 
 
 def test_a_default_becomes_a_constant_only_where_a_rule_needs_it(caplog):
-    model = parse(
-        "(float[2] x, float[1] s = {0.5}, float[1] b = {1}) => (y) { t = PRelu(x, s) y = Add(t, b) }"
-    )
+    model = parse("(float[2] x, float[1] s = {0.5}, float[1] b = {1}) => (y) { t = PRelu(x, s) y = Add(t, b) }")
     result = rewrite(model, rules=[prelu_to_leaky_relu])
     assert [value.name for value in result.graph.input] == ["x", "b"]
     assert "became constants: 's'" in caplog.text
@@ -216,6 +211,4 @@ def test_what_is_not_a_rule_is_refused():
     with pytest.raises(UsageError, match="@rule"):
         rewrite(unary("y = Relu(x)"), rules=[lambda x: x])
     with pytest.raises(UnsupportedModelError, match=r"com\.acme\.Gate"):
-        rewrite(
-            parse("(float[2] x) => (float[2] y) { y = com.acme.Gate(x) }", domains=["com.acme"]), "opencv-4.5"
-        )
+        rewrite(parse("(float[2] x) => (float[2] y) { y = com.acme.Gate(x) }", domains=["com.acme"]), "opencv-4.5")

@@ -60,16 +60,12 @@ def test_free_sizes_are_tried_at_more_than_one_size():
     ],
 )
 def test_another_shape_type_or_nan_is_a_difference(body, problem):
-    report = verify(
-        parse("(float[2,3] x) => (y) { y = Identity(x) }"), parse(f"(float[2,3] x) => (y) {{ {body} }}")
-    )
+    report = verify(parse("(float[2,3] x) => (y) { y = Identity(x) }"), parse(f"(float[2,3] x) => (y) {{ {body} }}"))
     assert not report and problem in report.outputs[0].problem
 
 
 def test_the_users_inputs_are_what_is_run(tmp_path):
-    model, clipped = (
-        parse(f"(float[3] x) => (y) <float c = {{{top}}}> {{ y = Min(x, c) }}") for top in (1000, 100)
-    )
+    model, clipped = (parse(f"(float[3] x) => (y) <float c = {{{top}}}> {{ y = Min(x, c) }}") for top in (1000, 100))
     np.savez(tmp_path / "named.npz", x=np.array([1.0, 2, 500]))
     np.savez(tmp_path / "unnamed.npz", np.array([1, 2, 50]))
     assert verify(model, clipped) and verify(model, clipped, inputs=tmp_path / "unnamed.npz")

@@ -33,19 +33,15 @@ def test_known_dimensions_fold_beside_free_ones():
 
 
 def test_a_computed_shape_becomes_a_constant_with_its_free_dimensions_kept():
-    model, result = (
-        simplified("""(float[n,6,h] x) => (y) <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {2}> {
+    model, result = simplified("""(float[n,6,h] x) => (y) <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {2}> {
         s = Shape(x) t = Cast<to = 6>(s) u = Cast<to = 7>(t) n = Slice(u, i, j) c = Gather(u, j) h = Gather(u, k)
         half = Div(c, k) twice = Mul(h, k) wanted = Concat<axis = 0>(n, half, twice) y = Reshape(x, wanted) }""")
-    )
     assert (operators(result), constants(result)) == (["Reshape"], [[0, 3, -1]])
     assert_equivalent(model, result)
 
 
 def test_integer_division_truncates():
-    _, result = simplified(
-        "(int64[2] x) => (y) <int64[2] a = {-7, 7}, int64 b = {2}> { q = Div(a, b) y = Add(x, q) }"
-    )
+    _, result = simplified("(int64[2] x) => (y) <int64[2] a = {-7, 7}, int64 b = {2}> { q = Div(a, b) y = Add(x, q) }")
     assert constants(result) == [[-3, 3]]
 
 
@@ -68,9 +64,7 @@ def test_small_offsets_and_unused_inputs_stay():
 
 
 def test_a_large_constant_is_not_made():
-    model = parse(
-        "(float[1,1] x) => (y) <int64[2] s = {65536, 32768}> { c = ConstantOfShape(s) y = Add(x, c) }", 18
-    )
+    model = parse("(float[1,1] x) => (y) <int64[2] s = {65536, 32768}> { c = ConstantOfShape(s) y = Add(x, c) }", 18)
     assert operators(rewrite(model, OLDER, verify=False)) == ["ConstantOfShape", "Add"]
     with pytest.raises(UnsupportedModelError, match="8,192 MiB is past the limit of 256 MiB"):
         rewrite(model, OPENCV)
@@ -117,9 +111,7 @@ def test_functions_are_inlined_with_their_attributes():
     ],
 )
 def test_integers_that_float32_would_round_are_refused(body):
-    model = parse(
-        f"(int64[2,2] x) => (y) <int64 big = {{16777217}}, int64[2] table = {{1, 16777217}}> {{ {body} }}"
-    )
+    model = parse(f"(int64[2,2] x) => (y) <int64 big = {{16777217}}, int64[2] table = {{1, 16777217}}> {{ {body} }}")
     with pytest.raises(UnsupportedModelError, match="past 16,777,216"):
         rewrite(model, OPENCV)
 

@@ -84,9 +84,7 @@ def masked(net, read):
     x = net.pick(2, 3, 4)
     mask = net.constant(np.zeros(x.shape[-2:]), net.dtype)
     result = read(net.add("Add", x, mask))
-    mask.values[0][net.rng.random(mask.shape) < 0.3] = mask.values[0][0] = (
-        -np.inf if net.dtype.kind == "f" else 0
-    )
+    mask.values[0][net.rng.random(mask.shape) < 0.3] = mask.values[0][0] = -np.inf if net.dtype.kind == "f" else 0
     return result
 
 
@@ -101,9 +99,7 @@ def guarded_softmax(net):
 def all_masked(net):
     if net.dtype.kind != "f":
         raise Unfit
-    return masked(
-        net, lambda scores: net.add("Equal", net.add("ReduceMax", scores, axes=[1]), scalar(net, -np.inf))
-    )
+    return masked(net, lambda scores: net.add("Equal", net.add("ReduceMax", scores, axes=[1]), scalar(net, -np.inf)))
 
 
 def rounded_quotient(net):
@@ -122,11 +118,7 @@ def sequence(*steps):
     def generate(net):
         x, name = net.pick(2, 3), net.name("sequence")
         axis, result = net.int(0, x.ndim - 1), net.add("Identity", x)
-        lengths = (
-            net.choice([], [net.constant(2).name])
-            if steps[0] == "SplitToSequence"
-            else [net.live(x.shape).name]
-        )
+        lengths = net.choice([], [net.constant(2).name]) if steps[0] == "SplitToSequence" else [net.live(x.shape).name]
         first = {"axis": axis, "keepdims": net.int(0, 1)} if steps[0] == "SplitToSequence" else {}
         second = {} if steps[1] == "SequenceAt" else {"axis": axis, "new_axis": net.int(0, 1)}
         position = [net.constant(net.int(-1, 0)).name] if steps[1] == "SequenceAt" else []
@@ -142,16 +134,12 @@ def sequence(*steps):
 def classical(operator):
     def generate(net):
         x, net.domains = net.pick(2), ["ai.onnx.ml"]
-        reads = [x, net.constant(net.rng.integers(0, x.shape[1], net.int(1, 4)))][
-            : 1 + operator.startswith("Array")
-        ]
+        reads = [x, net.constant(net.rng.integers(0, x.shape[1], net.int(1, 4)))][: 1 + operator.startswith("Array")]
         attributes = {
             "Binarizer": {"threshold": net.choice(0.0, 0.5)},
             "Scaler": {name: net.rng.random(x.shape[1]).tolist() for name in ("offset", "scale")},
         }.get(operator, {})
-        node = helper.make_node(
-            operator, [v.name for v in reads], [net.name("t")], domain="ai.onnx.ml", **attributes
-        )
+        node = helper.make_node(operator, [v.name for v in reads], [net.name("t")], domain="ai.onnx.ml", **attributes)
         return net.append(node, reads)
 
     return generate
@@ -167,9 +155,7 @@ SPECIAL = {
     "drop_identity": chain("Identity", "Neg"),
     "drop_double_negation": chain("Neg", "Neg"),
     "elementwise_on_a_row": high_rank("Relu", 1),
-    "expand_definition": any_of(
-        "Gelu", "HardSwish", "LogSoftmax", "RMSNormalization", "RotaryEmbedding", "ReduceL2"
-    ),
+    "expand_definition": any_of("Gelu", "HardSwish", "LogSoftmax", "RMSNormalization", "RotaryEmbedding", "ReduceL2"),
     "guard_unchosen_branch": partial_branch,
     "item_of_constructed_sequence": sequence("SequenceConstruct", "SequenceAt"),
     "merge_broadcast_axes": high_rank("Mul", 2),

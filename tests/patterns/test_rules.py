@@ -37,9 +37,7 @@ def test_rule_holds(name, random):
         except rewriter.UnsupportedModelError:
             continue  # This opset cannot spell what the rule builds.
         except RuntimeRefusal as refusal:
-            if "NOT_IMPLEMENTED" not in str(refusal) or all(
-                x.dtype == np.float32 for x in case.feeds[0].values()
-            ):
+            if "NOT_IMPLEMENTED" not in str(refusal) or all(x.dtype == np.float32 for x in case.feeds[0].values()):
                 raise
     pytest.fail(f"{name} never fired")
 
@@ -68,14 +66,8 @@ def test_rule_fires_on_every_form(name, is_applicable, random):
 @pytest.mark.parametrize("name", AHEAD_OF_THE_RUNTIME)
 @given(random=seeds)
 def test_rule_agrees_with_numpy(name, random):
-    x = (
-        np.random.default_rng(random.getrandbits(32))
-        .uniform(-0.9, 9, random.randint(1, 9))
-        .astype(np.float32)
-    )
-    model = parse(
-        f"(float[{len(x)}] x) => (y) {{ y = {RULES[name].pattern.operators[0]}(x) }}", opset=NEWEST_OPSET
-    )
+    x = np.random.default_rng(random.getrandbits(32)).uniform(-0.9, 9, random.randint(1, 9)).astype(np.float32)
+    model = parse(f"(float[{len(x)}] x) => (y) {{ y = {RULES[name].pattern.operators[0]}(x) }}", opset=NEWEST_OPSET)
     result = rewriter.rewrite(model, opset=13, verify=False)
     result.ir_version = 8
     np.testing.assert_allclose(Session(result).run({"x": x})[0], AHEAD_OF_THE_RUNTIME[name](x), 2e-6, 1e-6)

@@ -7,7 +7,7 @@ from . import arithmetic, layout, sequences, specialist, windows  # noqa: F401  
 from .net import Net
 from .registry import EVERYDAY, GENERATORS, RARE
 
-NEWEST_RUNNABLE_OPSET = 27
+NEWEST_RUNNABLE_OPSET = 28
 FREE_AXES = (
     {0: "batch"},
     {0: None},
@@ -53,12 +53,8 @@ def exotic_networks():
 
 
 def plain_network(random):
-    operators = (
-        "Add Mul Sub Relu Sigmoid Tanh LeakyRelu Elu PRelu Clip Abs Neg Conv Conv Conv ConvTranspose MaxPool"
-    )
-    operators += (
-        " AveragePool GlobalAveragePool BatchNormalization Concat Slice Split Pad Reshape Transpose Flatten"
-    )
+    operators = "Add Mul Sub Relu Sigmoid Tanh LeakyRelu Elu PRelu Clip Abs Neg Conv Conv Conv ConvTranspose MaxPool"
+    operators += " AveragePool GlobalAveragePool BatchNormalization Concat Slice Split Pad Reshape Transpose Flatten"
     operators += " DepthToSpace Gemm Softmax Resize ReduceMean"
     return network(random, [random.choice(GENERATORS[op]) for op in operators.split()], largest=12)
 
@@ -69,12 +65,8 @@ def plain_networks():
 
 
 def free_network(random):
-    operators = (
-        "Add Mul Sub Relu Sigmoid Conv Conv Conv ConvTranspose MaxPool AveragePool Resize Concat Pad PRelu"
-    )
-    operators += (
-        " BatchNormalization Transpose DepthToSpace GlobalAveragePool Flatten Gemm Softmax Slice Clip MatMul"
-    )
+    operators = "Add Mul Sub Relu Sigmoid Conv Conv Conv ConvTranspose MaxPool AveragePool Resize Concat Pad PRelu"
+    operators += " BatchNormalization Transpose DepthToSpace GlobalAveragePool Flatten Gemm Softmax Slice Clip MatMul"
     generators = [GENERATORS[op][0] for op in ["Relu", *random.sample(operators.split(), 4)]]
     return network(random, generators, random.choice(FREE_AXES), largest=10)
 
@@ -84,10 +76,8 @@ def free_networks():
     return seeds.map(free_network)
 
 
-def single_operator(random):
-    while not (
-        case := single(random, random.choice(GENERATORS[random.choice(sorted(GENERATORS))]), (np.float32,))
-    ):
+def single_operator(random, dtypes=TYPES):
+    while not (case := single(random, random.choice(GENERATORS[random.choice(sorted(GENERATORS))]), dtypes)):
         pass
     return case
 

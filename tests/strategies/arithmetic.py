@@ -51,17 +51,13 @@ def per_channel(net, op):
 @makes("Div", 2)
 def divide(net, op):
     a, b = pair(net)
-    return net.add(
-        op, a, net.constant(np.abs(b.values[0]) + 1, b.dtype) if b.is_constant else positive(net, b)
-    )
+    return net.add(op, a, net.constant(np.abs(b.values[0]) + 1, b.dtype) if b.is_constant else positive(net, b))
 
 
 @makes("Sum Mean Max Min")
 def variadic(net, op):
     x = net.pick()
-    return net.add(
-        op, *net.shuffled([x] + [net.operand(net.broadcastable(x.shape)) for _ in range(net.int(0, 3))])
-    )
+    return net.add(op, *net.shuffled([x] + [net.operand(net.broadcastable(x.shape)) for _ in range(net.int(0, 3))]))
 
 
 @makes("Relu Relu Relu Sigmoid Sigmoid Tanh Neg Abs", 8)
@@ -118,14 +114,10 @@ def power(net, op):
     x, kind = net.pick(), net.int(0, 5)
     if kind < 3:
         dtype = np.int64 if net.opset >= 12 and net.chance(0.2) else net.dtype
-        return net.add(
-            op, x, net.constant(np.full(net.choice((), (), x.shape[-1:]), net.choice(1, 2, 2, 3)), dtype)
-        )
+        return net.add(op, x, net.constant(np.full(net.choice((), (), x.shape[-1:]), net.choice(1, 2, 2, 3)), dtype))
     if kind == 3:
         return net.add(op, x, net.constant(net.rng.integers(0, 4, net.broadcastable(x.shape)), net.dtype))
-    exponent = (
-        scalar(net, net.choice(0.5, -1, -0.5, 1.7)) if kind == 4 else net.operand(net.broadcastable(x.shape))
-    )
+    exponent = scalar(net, net.choice(0.5, -1, -0.5, 1.7)) if kind == 4 else net.operand(net.broadcastable(x.shape))
     return net.add(op, positive(net, x), exponent)
 
 
@@ -187,9 +179,7 @@ def quantization(net, op):
         net.constant(net.rng.uniform(0.01, 0.1, shape), np.float32),
         net.constant(net.numbers(shape, dtype)),
     )
-    return net.add(
-        "DequantizeLinear", net.add("QuantizeLinear", x, *parameters, axis=axis), *parameters, axis=axis
-    )
+    return net.add("DequantizeLinear", net.add("QuantizeLinear", x, *parameters, axis=axis), *parameters, axis=axis)
 
 
 @makes("MatMul", 7)
@@ -253,9 +243,7 @@ def einsum(net, op):
 def reduction(net, op):
     x = net.pick()
     axes = [2, 3] if x.ndim == 4 and net.chance(0.3) else net.maybe(net.subset(range(x.ndim)), 0.85)
-    return net.add(
-        op, x, axes=axes and [net.signed(axis, x.ndim) for axis in axes], keepdims=net.choice(None, 0, 1)
-    )
+    return net.add(op, x, axes=axes and [net.signed(axis, x.ndim) for axis in axes], keepdims=net.choice(None, 0, 1))
 
 
 @makes("ArgMax ArgMin")
@@ -293,9 +281,7 @@ def softmax(net, op):
 @makes("BatchNormalization", 4)
 def batch_norm(net, op):
     x = net.pick(2, 3, 4, 4, 5)
-    variances = [
-        c for c in net.constants if c.shape == x.shape[1:2] and c.dtype == net.dtype and c.min() > 0.1
-    ]
+    variances = [c for c in net.constants if c.shape == x.shape[1:2] and c.dtype == net.dtype and c.min() > 0.1]
     variance = variances[0] if variances else net.constant(net.rng.uniform(0.5, 2, x.shape[1]), net.dtype)
     return net.add(op, x, *(net.weights(x.shape[1:2]) for _ in range(3)), variance, epsilon=net.maybe(1e-3))
 
@@ -303,9 +289,7 @@ def batch_norm(net, op):
 @makes("InstanceNormalization GroupNormalization", 2)
 def instance_norm(net, op):
     x = net.pick(3, 4, 5, where=lambda x: x.size // x.shape[0] // x.shape[1] > 2)
-    groups = (
-        net.choice(*(g for g in range(1, x.shape[1] + 1) if x.shape[1] % g == 0)) if op[0] == "G" else None
-    )
+    groups = net.choice(*(g for g in range(1, x.shape[1] + 1) if x.shape[1] % g == 0)) if op[0] == "G" else None
     parameters = [net.weights(x.shape[1:2]) if net.chance(0.9) else net.live(x.shape[1:2]) for _ in range(2)]
     return net.add(op, x, *parameters, num_groups=groups, epsilon=net.maybe(1e-3))
 

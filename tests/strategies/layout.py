@@ -68,9 +68,7 @@ def shuffle(net, op):
     block = net.choice(1, 2, 2, 3)
     factors = (1, block**2, 1, 1) if op == "DepthToSpace" else (1, 1, block, block)
     suitable = [
-        x
-        for x in net.inputs + net.made
-        if x.ndim == 4 and x.dtype == net.dtype and not np.mod(x.shape, factors).any()
+        x for x in net.inputs + net.made if x.ndim == 4 and x.dtype == net.dtype and not np.mod(x.shape, factors).any()
     ]
     x = suitable[-1] if suitable else net.input([net.int(1, 3) * factor for factor in factors])
     has_mode = net.opset >= (11 if op == "DepthToSpace" else 28)
@@ -241,13 +239,9 @@ def scatter_nd(net, op):
     else:
         places = indices(
             net,
-            lambda: np.stack(
-                np.unravel_index(net.rng.choice(math.prod(lengths), count, bool(reduction)), lengths), -1
-            ),
+            lambda: np.stack(np.unravel_index(net.rng.choice(math.prod(lengths), count, bool(reduction)), lengths), -1),
         )
-    return net.add(
-        op, x, places, net.operand(places.shape[:-1] + x.shape[len(lengths) :]), reduction=reduction
-    )
+    return net.add(op, x, places, net.operand(places.shape[:-1] + x.shape[len(lengths) :]), reduction=reduction)
 
 
 @makes("Compress", 0)

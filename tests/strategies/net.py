@@ -16,9 +16,38 @@ from rewriter.runtime import RuntimeRefusal, Session
 FEEDS = 2
 MAX_ELEMENTS = 20_000
 EXACT_OPERATORS = {
-    *"Abs Cast Ceil Clip Concat Constant DepthToSpace Expand Flatten Floor Gather GatherElements GatherND".split(),
-    *"Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round Sign Slice SpaceToDepth".split(),
-    *"Split Squeeze Tile Transpose Trilu Unsqueeze Where".split(),
+    *[
+        "Abs",
+        "Cast",
+        "Ceil",
+        "Clip",
+        "Concat",
+        "Constant",
+        "DepthToSpace",
+        "Expand",
+        "Flatten",
+        "Floor",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+    ],
+    *[
+        "Identity",
+        "Max",
+        "MaxPool",
+        "Min",
+        "Neg",
+        "Pad",
+        "ReduceMax",
+        "ReduceMin",
+        "Relu",
+        "Reshape",
+        "Round",
+        "Sign",
+        "Slice",
+        "SpaceToDepth",
+    ],
+    *["Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"],
 }
 FORMER_NAMES = {"constant_value": "value", "K": "k"}
 
@@ -126,9 +155,7 @@ class Net:
     def weights(self, shape, dtype=None, scale=1):
         """New ones, or some that another node has too."""
         dtype = np.dtype(dtype or self.dtype)
-        alike = [
-            c for c in self.constants if c.shape == tuple(shape) and c.dtype == dtype and dtype.kind == "f"
-        ]
+        alike = [c for c in self.constants if c.shape == tuple(shape) and c.dtype == dtype and dtype.kind == "f"]
         if alike and self.chance(0.4):
             return self.choice(*alike)
         data = np.full(shape, self.numbers((), dtype)) if self.chance(0.05) else self.numbers(shape, dtype)
@@ -141,11 +168,7 @@ class Net:
         if suitable := [x for x in live if x.ndim in ranks and where(x)]:
             return suitable[-1] if self.chance(0.65) else self.choice(*suitable)
         rank = self.choice(*ranks)
-        x = (
-            self.refolded(live[-1], rank)
-            if live and rank and self.chance(0.8)
-            else self.input(self.shape(rank))
-        )
+        x = self.refolded(live[-1], rank) if live and rank and self.chance(0.8) else self.input(self.shape(rank))
         if not where(x):
             raise Unfit
         return x
@@ -163,15 +186,9 @@ class Net:
     def live(self, shape, dtype=None):
         dtype = dtype or self.dtype
         alike = [
-            x
-            for x in self.inputs + self.made
-            if (x.shape, x.dtype) == (tuple(shape), dtype) and not x.is_constant
+            x for x in self.inputs + self.made if (x.shape, x.dtype) == (tuple(shape), dtype) and not x.is_constant
         ]
-        return (
-            self.choice(*alike)
-            if alike and (self.free_axes or self.chance(0.85))
-            else self.input(shape, dtype)
-        )
+        return self.choice(*alike) if alike and (self.free_axes or self.chance(0.85)) else self.input(shape, dtype)
 
     def operand(self, shape, dtype=None):
         return self.weights(shape, dtype) if self.chance() else self.live(shape, dtype)
@@ -189,9 +206,7 @@ class Net:
             if name in formals:
                 inputs += [None] * (formals.index(name) + 1 - len(inputs))
                 inputs[formals.index(name)] = value if isinstance(value, Tensor) else self.constant(value)
-            elif (name := FORMER_NAMES.get(name, name)) in schema.attributes and not isinstance(
-                value, Tensor
-            ):
+            elif (name := FORMER_NAMES.get(name, name)) in schema.attributes and not isinstance(value, Tensor):
                 value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
                 attributes[name] = value[0] if name == "k" else value
             else:
@@ -219,20 +234,13 @@ class Net:
             )
         )
         try:
-            inferred = onnx.shape_inference.infer_shapes(
-                model, check_type=True, strict_mode=True
-            ).graph.output
+            inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True).graph.output
             session = Session(model, threads=1)
-            runs = [
-                session.run({x.name: x.values[i] for x in reads if not x.is_constant})
-                for i in range(2 * FEEDS)
-            ]
+            runs = [session.run({x.name: x.values[i] for x in reads if not x.is_constant}) for i in range(2 * FEEDS)]
         except (RuntimeRefusal, onnx.shape_inference.InferenceError):
             raise Unfit from None
         is_constant = all(x.is_constant for x in reads)
-        results = [
-            Tensor(name, list(values), is_constant) for name, *values in zip(node.output, *runs, strict=True)
-        ]
+        results = [Tensor(name, list(values), is_constant) for name, *values in zip(node.output, *runs, strict=True)]
         for result, value in zip(results, inferred, strict=True):
             dims = value.type.tensor_type.shape.dim
             if any(
@@ -318,9 +326,7 @@ class Net:
     def finish(self, share_exposed=0.0):
         """What nothing reads is an output, and so is a share of the rest."""
         read = {name for node in self.nodes for name in reads_of(node)}
-        outputs = [
-            x for x in self.made if x.name not in read or (self.chance(share_exposed) and not x.is_constant)
-        ]
+        outputs = [x for x in self.made if x.name not in read or (self.chance(share_exposed) and not x.is_constant)]
         stored = [numpy_helper.from_array(c.values[0], c.name) for c in self.constants if c.name in read]
         as_nodes = self.opset >= 9 and self.chance(0.25)
         nodes = [helper.make_node("Constant", [], [t.name], value=t) for t in stored if as_nodes] + self.nodes
@@ -361,7 +367,7 @@ def reads_of(node):
 
 
 def declaration(x, free_axes=()):
-    shape = [free_axes[axis] if axis in free_axes else size for axis, size in enumerate(x.shape)]
+    shape = [free_axes.get(axis, size) for axis, size in enumerate(x.shape)]
     return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 

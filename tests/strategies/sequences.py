@@ -48,8 +48,7 @@ def attention(net, op):
     query = net.pick(4)
     batch, heads, length, width = query.shape
     key, value = (
-        net.live([batch, shared, other, width])
-        for shared, other in [(net.choice(1, heads), net.int(1, 5))] * 2
+        net.live([batch, shared, other, width]) for shared, other in [(net.choice(1, heads), net.int(1, 5))] * 2
     )
     mask = net.choice(None, np.float32, bool)
     mask = mask and net.operand([length, key.shape[2]], mask)
@@ -62,9 +61,7 @@ def attention(net, op):
 def rotary(net, op):
     x = net.input([*net.shape(3), 2 * net.int(1, 3)])
     tables = [net.weights([9, x.shape[3] // 2]) for _ in range(2)]
-    return net.add(
-        op, x, *tables, net.feed(lambda: net.rng.integers(0, 9, x.shape[::2])), interleaved=net.maybe(1)
-    )
+    return net.add(op, x, *tables, net.feed(lambda: net.rng.integers(0, 9, x.shape[::2])), interleaved=net.maybe(1))
 
 
 def renamed(net, x, shape=None):
@@ -76,9 +73,7 @@ def branch(net, op):
     x, branches = net.pick(), {}
     for name, inner in (("then_branch", "Neg"), ("else_branch", "Abs")):
         y = renamed(net, x)
-        branches[name] = helper.make_graph(
-            [helper.make_node(inner, [x.name], [y.name])], name, [], [declaration(y)]
-        )
+        branches[name] = helper.make_graph([helper.make_node(inner, [x.name], [y.name])], name, [], [declaration(y)])
     condition = net.constant(net.chance())
     return net.append(helper.make_node(op, [condition.name], [net.name("t")], **branches), [condition, x])
 
@@ -116,15 +111,11 @@ def scan(net, op):
         helper.make_node("Sub", [element.name, state.name], [new.name]),
         helper.make_node("Abs", [new.name], [emitted.name]),
     ]
-    body = helper.make_graph(
-        nodes, "body", map(declaration, (state, element)), map(declaration, (new, emitted))
-    )
+    body = helper.make_graph(nodes, "body", map(declaration, (state, element)), map(declaration, (new, emitted)))
     if net.opset < 9:
         raise Unfit
     directions = {f"scan_{side}_directions": [net.int(0, 1)] for side in ("input", "output")}
     axes = {"scan_input_axes": [axis], "scan_output_axes": [net.int(0, x.ndim - 1)]}
     outputs = [net.name("t"), net.name("t")]
-    node = helper.make_node(
-        op, [start.name, x.name], outputs, body=body, num_scan_inputs=1, **directions, **axes
-    )
+    node = helper.make_node(op, [start.name, x.name], outputs, body=body, num_scan_inputs=1, **directions, **axes)
     return net.append(node, [start, x])

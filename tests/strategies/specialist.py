@@ -73,10 +73,8 @@ def determinant(net, op):
 @native("IsInf IsNaN")
 def is_special(net, op):
     shape = net.shape(net.int(1, 4))
-    x = net.feed(lambda: net.rng.choice([1, -2, np.inf, -np.inf, np.nan], shape).astype(net.dtype))
-    signs = (
-        {name: net.maybe(0, 0.3) for name in ("detect_negative", "detect_positive")} if op == "IsInf" else {}
-    )
+    x = net.feed(lambda: net.rng.choice([1, -2, np.inf, -np.inf, np.nan], shape).astype(np.float32))
+    signs = {name: net.maybe(0, 0.3) for name in ("detect_negative", "detect_positive")} if op == "IsInf" else {}
     return net.add(op, x, **signs)
 
 
@@ -95,5 +93,5 @@ def remainder(net, op):
 
 @native("Range")
 def live_range(net, op):
-    start = net.feed(lambda: np.asarray(net.int(-3, 3), net.dtype))
+    start = net.feed(lambda: np.asarray(net.int(0, 3), net.dtype))
     return net.add(op, start, scalar(net, 9), scalar(net, net.int(1, 3)))

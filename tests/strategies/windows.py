@@ -50,9 +50,9 @@ def pool(net, op):
     attributes = window(net, x, pools=True)
     axes, pads = x.ndim - 2, attributes.get("pads") or [0] * 2 * x.ndim
     spans = (np.array(attributes["kernel_shape"]) - 1) * (attributes.get("dilations") or 1) + 1
-    if (
-        spans > np.add(x.shape[2:], pads[:axes]) + pads[axes : 2 * axes]
-    ).any() and "SAME" not in attributes.get("auto_pad", ""):
+    if (spans > np.add(x.shape[2:], pads[:axes]) + pads[axes : 2 * axes]).any() and "SAME" not in attributes.get(
+        "auto_pad", ""
+    ):
         raise Unfit  # By ONNX's formula the result is empty, though its runtime gives one element.
     if op == "AveragePool":
         attributes["count_include_pad"] = net.choice(None, 0, 1)
@@ -97,9 +97,7 @@ def resize(net, op):
         attributes["extrapolation_value"] = net.maybe(5.0)
     if net.chance():
         return net.add(op, x, roi=region, scales=scales, **attributes)
-    return net.add(
-        op, x, roi=region, scales=unused, sizes=np.ceil(scales * x.shape).astype(np.int64), **attributes
-    )
+    return net.add(op, x, roi=region, scales=unused, sizes=np.ceil(scales * x.shape).astype(np.int64), **attributes)
 
 
 @makes("Col2Im", 0)
@@ -112,6 +110,4 @@ def col2im(net, op):
         np.add(image_shape, pads[:2]) + pads[2:] - np.multiply(np.subtract(block, 1), dilations) - 1
     ) // strides + 1
     x = net.input([net.int(1, 2), net.int(1, 2) * block[0] * block[1], int(places.prod())])
-    return net.add(
-        op, x, image_shape=image_shape, block_shape=block, strides=strides, dilations=dilations, pads=pads
-    )
+    return net.add(op, x, image_shape=image_shape, block_shape=block, strides=strides, dilations=dilations, pads=pads)

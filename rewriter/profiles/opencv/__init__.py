@@ -18,7 +18,22 @@ from .operators import operators_in
 
 RELEASES = [
     parse_release(text)
-    for text in "4.1.0 4.1.1 4.2.0 4.5.1 4.5.2 4.5.3 4.5.4 4.5.5 4.6.0 4.7.0 4.8.1 4.10.0 4.14.0 5.1.0".split()
+    for text in [
+        "4.1.0",
+        "4.1.1",
+        "4.2.0",
+        "4.5.1",
+        "4.5.2",
+        "4.5.3",
+        "4.5.4",
+        "4.5.5",
+        "4.6.0",
+        "4.7.0",
+        "4.8.1",
+        "4.10.0",
+        "4.14.0",
+        "5.1.0",
+    ]
 ]
 _MODULES = (files, tensors, arithmetic, layout, windows, free_sizes, fusion)
 LIMITS = tuple(limit for module in _MODULES for limit in limits_in(vars(module)))
@@ -58,9 +73,7 @@ def nearest_target(name: str) -> Target | None:
         return _BY_RELEASE[asked]
 
     def distance(known: Release) -> int:
-        return abs(
-            sum((a - b) * 1000 ** (2 - place) for place, (a, b) in enumerate(zip(asked, known, strict=False)))
-        )
+        return abs(sum((a - b) * 1000 ** (2 - place) for place, (a, b) in enumerate(zip(asked, known, strict=False))))
 
     is_line_known = asked[:2] in _BY_RELEASE
     target = _BY_RELEASE[min((known for known in _NAMES if len(known) == 2 + is_line_known), key=distance)]

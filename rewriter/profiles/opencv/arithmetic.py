@@ -136,10 +136,10 @@ def dropout_operands(node: Node) -> bool:
 
 @limit(Effect.WRONG, "Softmax", until="4.14")
 def softmax_axis(node: Node) -> bool:
-    """Softmax works along one axis, which is 1 unless spelt out. It never flattens as opsets before 13 do."""
+    """Softmax works along one axis, which has to be spelt out. It never flattens as opsets before 13 do."""
     shape = node.inputs[0].shape
     axis = node["axis"] % len(shape)
-    return (not node.writes("axis") and axis != 1) or bool(node["flatten"] and set(shape[axis + 1 :]) - {1})
+    return (not node.writes("axis") and len(shape) > 2) or bool(node["flatten"] and set(shape[axis + 1 :]) - {1})
 
 
 @limit(Effect.WRONG, "Gemm", until="4.8")
@@ -209,9 +209,7 @@ def early_offset(node: Node) -> bool:
     """A constant offset is applied along the axes from 1 on, and is added even where it should be subtracted."""
     offset = constant_operand(node)
     return bool(
-        offset
-        and offset.size > 1
-        and (node.op == "Sub" or not _runs_along(offset.shape, node.output.shape, 1))
+        offset and offset.size > 1 and (node.op == "Sub" or not _runs_along(offset.shape, node.output.shape, 1))
     )
 
 
@@ -273,3 +271,9 @@ def broadcast_among_many(node: Node) -> bool:
 def crossed_bounds(node: Node) -> bool:
     """Clip fails if its lower bound lies above its upper, so the two must be known not to."""
     return bool(node["min"] and node["max"] and extent(node["min"]).high > extent(node["max"]).low)
+
+
+@limit(Effect.WRONG, "Gelu", since="4.14", until="4.14")
+def gelu_approximation(node: Node) -> bool:
+    """`approximate` is ignored."""
+    return bool(node["approximate"] != "none")

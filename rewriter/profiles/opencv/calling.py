@@ -23,9 +23,7 @@ def calling_advice(release: tuple[int, ...], model: onnx.ModelProto) -> Iterator
         reasons, array = [], "x"
         if tensor.elem_type != onnx.TensorProto.FLOAT and release < _HAS_INTEGERS_FROM:
             kind = numpy_type(tensor.elem_type)
-            reasons.append(
-                f"OpenCV takes the {kind} input {name!r} as float32, which holds integers up to 16,777,216."
-            )
+            reasons.append(f"OpenCV takes the {kind} input {name!r} as float32, which holds integers up to 16,777,216.")
             array = "np.atleast_1d(x).astype(np.float32)"
         if looks_like_an_image(declared_sizes(tensor) or ()) and release < _READS_RANK_THREE_FROM:
             reasons.append(
@@ -63,9 +61,7 @@ def with_leading_axes_taken_off(
             shape, inner = parsed.names.fresh("shape"), parsed.names.fresh("input")
             for node in copy.graph.node:
                 node.input[:] = [inner if name == value.name else name for name in node.input]
-            copy.graph.initializer.append(
-                numpy_helper.from_array(np.array(feed[value.name].shape, np.int64), shape)
-            )
+            copy.graph.initializer.append(numpy_helper.from_array(np.array(feed[value.name].shape, np.int64), shape))
             copy.graph.node.insert(0, helper.make_node("Reshape", [value.name, shape], [inner]))
     return copy
 

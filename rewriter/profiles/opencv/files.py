@@ -26,9 +26,7 @@ def unsorted_nodes(file: ModelFile) -> bool:
     """Nodes are imported in the file's order, so each must follow those that it reads."""
     graph = file.proto.graph
     position = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
-    return any(
-        position.get(name, -1) >= index for index, node in enumerate(graph.node) for name in node.input
-    )
+    return any(position.get(name, -1) >= index for index, node in enumerate(graph.node) for name in node.input)
 
 
 @limit(Effect.REFUSED, scope=Scope.MODEL, until="4.14")

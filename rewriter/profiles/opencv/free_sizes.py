@@ -87,9 +87,7 @@ def _imported(pools: bool, value: Value, inputs: Sequence[Imported]) -> Imported
     if node.op == "Transpose":
         return tuple(x[axis] for axis in node["perm"])
     if node.op == "Concat" and {len(part) for part in inputs} == {len(x)}:
-        return tuple(
-            sum(part[a] for part in inputs) if a == node["axis"] % len(x) else n for a, n in enumerate(x)
-        )
+        return tuple(sum(part[a] for part in inputs) if a == node["axis"] % len(x) else n for a, n in enumerate(x))
     if node.op == "Resize" and node["scales"] and node["scales"].size:
         return tuple(int(size * scale) for size, scale in zip(x, node["scales"].data, strict=False))
     if node.op == "Pad":
@@ -149,17 +147,10 @@ def needs_fixed_sizes(node: Node) -> bool:
         return not node.inputs[1].is_constant
     if node.op == "Reshape":
         wanted = node["shape"].data.tolist()
-        return (
-            not _has_only_free_batch(node.inputs[0])
-            or len(wanted) < 2
-            or wanted[0] != 0
-            or min(wanted[1:]) < 1
-        )
+        return not _has_only_free_batch(node.inputs[0]) or len(wanted) < 2 or wanted[0] != 0 or min(wanted[1:]) < 1
     if node.op == "Slice":
         is_batch_kept = node["axes"] is not None and node["axes"].data[0] > 0
-        return not (
-            is_batch_kept and _has_only_free_batch(node.inputs[0]) and _is_imported_truly(node.inputs[0])
-        )
+        return not (is_batch_kept and _has_only_free_batch(node.inputs[0]) and _is_imported_truly(node.inputs[0]))
     if node.op == "Flatten":
         return not _has_only_free_batch(node.output) or not _has_only_free_batch(node.inputs[0])
     return False

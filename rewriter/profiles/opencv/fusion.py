@@ -30,9 +30,7 @@ def _is_scalar_step(node: Node) -> bool:
 
 def _is_scale_layer(node: Node) -> bool:
     constant = constant_operand(node) if node.op in ARITHMETIC.split() else None
-    is_whole_offset = (
-        node.op not in ("Mul", "Div") and constant is not None and constant.shape == node.output.shape
-    )
+    is_whole_offset = node.op not in ("Mul", "Div") and constant is not None and constant.shape == node.output.shape
     return constant is not None and constant.size > 1 and not is_whole_offset
 
 
@@ -97,9 +95,7 @@ def _follows_channel_layer(value: Value) -> bool:
 def other_axis_after_channels(value: Value, reader: Node) -> bool:
     """After a convolution or normalization, a constant along any axis is taken to be along the channels."""
     constant = constant_operand(reader)
-    is_across = (
-        constant is not None and _is_scale_layer(reader) and not is_per_channel(constant, reader.output)
-    )
+    is_across = constant is not None and _is_scale_layer(reader) and not is_per_channel(constant, reader.output)
     return is_across and _follows_channel_layer(value)
 
 
@@ -158,12 +154,7 @@ def cast_after_constant_product(value: Value, reader: Node) -> bool:
 def shared_constant(value: Value, reader: Node) -> bool:
     """The importer overwrites a divisor, a mean or a variance, which spoils it for its other readers."""
     overwritten = reader.inputs[3:] if reader.op == "BatchNormalization" else reader.inputs[1:]
-    return (
-        value.is_constant
-        and value.uses > 1
-        and value in overwritten
-        and (value.size > 1 or reader.op != "Div")
-    )
+    return value.is_constant and value.uses > 1 and value in overwritten and (value.size > 1 or reader.op != "Div")
 
 
 @limit(Effect.WRONG, scope=Scope.OUTPUT, until="4.5")

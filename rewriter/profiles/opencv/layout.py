@@ -15,7 +15,7 @@ def default_permutation(node: Node) -> bool:
 @limit(Effect.WRONG, "Flatten", until="4.14")
 def flatten_axis(node: Node) -> bool:
     """Flatten leaves the axes before `axis` unmerged."""
-    return node["axis"] != 1 and node["axis"] != 1 - node.inputs[0].rank
+    return node["axis"] not in (1, 1 - node.inputs[0].rank)
 
 
 @limit(Effect.REFUSED, "Squeeze Unsqueeze", until="4.14")
@@ -51,11 +51,7 @@ def slice_bounds(node: Node) -> bool:
 @limit(Effect.WRONG, "Split", until="4.14")
 def split_form(node: Node) -> bool:
     """Split makes two parts or equal ones, along an axis that is spelt out, with the sizes as an attribute."""
-    if (
-        not node.writes("axis")
-        or (node.is_verbatim and node["axis"] < 0)
-        or (node["split"] and node.opset >= 13)
-    ):
+    if not node.writes("axis") or (node.is_verbatim and node["axis"] < 0) or (node["split"] and node.opset >= 13):
         return True
     if any(0 in part.shape for part in node.outputs):
         return True
@@ -71,9 +67,7 @@ def pad_form(node: Node) -> bool:
         return True
     if node["mode"] == "constant":
         return False
-    return x.rank != 4 or any(
-        pad and (axis % 4 < 2 or pad >= x.shape[axis % 4]) for axis, pad in enumerate(pads)
-    )
+    return x.rank != 4 or any(pad and (axis % 4 < 2 or pad >= x.shape[axis % 4]) for axis, pad in enumerate(pads))
 
 
 @limit(Effect.WRONG, "Concat", since="4.5", until="4.14")
@@ -98,3 +92,15 @@ def early_slice(node: Node) -> bool:
 def default_split_axis(node: Node) -> bool:
     """A missing `axis` is taken as 1."""
     return not node.writes("axis")
+
+
+@limit(Effect.WRONG, "SpaceToDepth", since="4.6", until="4.14")
+def space_to_depth_order(node: Node) -> bool:
+    """SpaceToDepth knows only the order DCR."""
+    return bool(node["mode"] != "DCR")
+
+
+@limit(Effect.WRONG, "Pad", since="5")
+def crop_and_copy(node: Node) -> bool:
+    """Padding that copies elements takes them from before the cropping."""
+    return node["mode"] != "constant" and bool((node["pads"].data < 0).any())

@@ -11,17 +11,15 @@ _SINCE = {
     "4.1.1": "Clip InstanceNormalization Slice",
     "4.2.0": "Max Unsqueeze",
     "4.5.1": "Cast Pow ReduceMax ReduceMean ReduceSum Resize Split Squeeze",
-    "4.5.5": """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Erf Exp Floor HardSigmoid HardSwish Log Round Selu
-        Sin Sinh Softsign Sqrt Tan ThresholdedRelu""",
+    "4.5.5": """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Erf Exp Floor HardSigmoid HardSwish Log Round
+        Selu Sin Sinh Softsign Sqrt Tan ThresholdedRelu""",
     "4.6.0": "DepthToSpace Min Reciprocal SpaceToDepth",
     "4.14.0": "CumSum Gelu GroupNormalization LayerNormalization Mean Shrink Sign Tile",
     "5.1.0": """And ArgMax ArgMin Det Equal Expand Gather Greater GreaterOrEqual GridSample IsInf IsNaN Less LessOrEqual
-        LogSoftmax LpNormalization Mish Mod Not Or RMSNormalization ReduceL1 ReduceL2 ReduceMin ReduceProd
+        LpNormalization Mish Mod Not Or RMSNormalization ReduceL1 ReduceL2 ReduceMin ReduceProd
         ReduceSumSquare RoiAlign ScatterND Softplus TopK Unique Where Xor""",
 }
 
 
 def operators_in(release: Release) -> frozenset[str]:
-    return frozenset(
-        op for since, names in _SINCE.items() if parse_release(since) <= release for op in names.split()
-    )
+    return frozenset(op for since, names in _SINCE.items() if parse_release(since) <= release for op in names.split())

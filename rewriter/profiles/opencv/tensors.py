@@ -9,11 +9,38 @@ from ...graph import Node, Value
 from ...opsets import spell, written_inputs
 from ...target import Effect, limit
 
-_MOVES = frozenset(("Cast", "Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"))  # fmt: skip
+_MOVES = frozenset("""Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze""".split())
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
-_TAKE_SEVERAL_TENSORS = frozenset(
-    ("Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum")
+_TAKE_INTEGERS = frozenset(
+    [
+        "Add",
+        "And",
+        "ArgMax",
+        "ArgMin",
+        "Equal",
+        "Expand",
+        "Gather",
+        "Greater",
+        "GreaterOrEqual",
+        "IsInf",
+        "IsNaN",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Min",
+        "Mul",
+        "Not",
+        "Or",
+        "ScatterND",
+        "Sub",
+        "Tile",
+        "TopK",
+        "Unique",
+        "Where",
+        "Xor",
+    ]
 )
+_TAKE_SEVERAL_TENSORS = frozenset(("Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum"))
 
 
 def live_inputs(node: Node) -> list[Value]:
@@ -119,3 +146,12 @@ def rank_on_the_oldest(node: Node) -> bool:
     if node.op == "BatchNormalization":
         return node.output.rank not in (2, 4)
     return node.output.rank > 4 and len(live_inputs(node)) > 1
+
+
+@limit(Effect.REFUSED, since="5")
+def type_without_kernel(node: Node) -> bool:
+    """Besides float32, only int32, int64 and bool are computed, and only by arithmetic, logic and selection."""
+    allowed = (
+        (np.float32, np.int32, np.int64, np.bool_) if node.op in _MOVES or node.op in _TAKE_INTEGERS else (np.float32,)
+    )
+    return any(value.dtype not in allowed for value in _live_tensors(node))

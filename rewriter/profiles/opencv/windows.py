@@ -7,7 +7,7 @@ import numpy as np
 from ...dims import Dim
 from ...graph import Array, Node
 from ...target import Effect, limit
-from ...windows import overhang, padding, resize_factors, sampled_positions
+from ...windows import overhang, padding, resize_factors, sampled_positions, spans
 from .arithmetic import is_from_pytorch
 
 _POOLS = "AveragePool MaxPool"
@@ -115,7 +115,7 @@ def _is_alike_at_any_size(node: Node, method: str, factor: float | None) -> bool
     if factor is None or not factor.is_integer():
         return False
     if method != "floor":
-        return method == node["coordinate_transformation_mode"].removeprefix("pytorch_")
+        return bool(method == node["coordinate_transformation_mode"].removeprefix("pytorch_"))
     repeated = np.arange(_LONGEST_FREE_AXIS * int(factor)) // int(factor)
     is_exact = np.array_equal(_positions(method, _LONGEST_FREE_AXIS, len(repeated)), repeated)
     return _is_plain_repetition(node, factor) and is_exact
@@ -192,3 +192,21 @@ def nearest_at_half_pixels(node: Node) -> bool:
     """At half pixels, a nearest Resize always rounds a tie upwards."""
     is_halved = node["mode"] == "nearest" and node["coordinate_transformation_mode"] == "half_pixel"
     return is_halved and not _is_sampled_alike(node, "centre")
+
+
+@limit(Effect.WRONG, _POOLS, since="4.5.5", until="4.14")
+def window_in_the_padding(node: Node) -> bool:
+    """`ceil_mode` also counts a last window that begins past the input, and is ignored beside `auto_pad`."""
+    if not node["ceil_mode"]:
+        return False
+    if node.is_verbatim and node.writes("auto_pad"):
+        return True
+    axes = zip(
+        node.inputs[0].shape[2:],
+        node.output.shape[2:],
+        node["strides"],
+        spans(node),
+        *padding(node),
+        strict=True,
+    )
+    return any(-((span - int(size) - a - b) // stride) + 1 != out for size, out, stride, span, a, b in axes)
