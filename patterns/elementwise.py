@@ -12,9 +12,10 @@ from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape, runs
 from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
-_POINTWISE = """(Abs | Acos | Acosh | Add | Asin | Asinh | Atan | Atanh | Ceil | Celu | Clip | Cos | Cosh | Div | Elu | Erf
-    | Exp | Floor | Gelu | HardSigmoid | HardSwish | LeakyRelu | Log | Mul | Neg | Pow | Reciprocal | Relu | Round
-    | Selu | Sigmoid | Sign | Sin | Sinh | Softsign | Sqrt | Sub | Tan | Tanh | ThresholdedRelu)"""
+_POINTWISE = """(Abs | Acos | Acosh | Add | Asin | Asinh | Atan | Atanh | Ceil | Celu | Clip | Cos | Cosh | Div | Elu
+    | Erf | Exp | Floor | Gelu | HardSigmoid | HardSwish | LeakyRelu | Log | Mul | Neg | Pow
+    | Reciprocal | Relu | Round | Selu | Sigmoid | Sign | Sin | Sinh | Softsign | Sqrt | Sub | Tan | Tanh
+    | ThresholdedRelu)"""
 
 
 def _is_float(x: Value) -> bool:

@@ -59,7 +59,7 @@ class Rule:
         self.function = function
         self.exactness = exactness
         self.stage = stage
-        self.is_builtin = function.__module__.startswith("rewriter.patterns.")
+        self.is_builtin = str(function.__module__).startswith("rewriter.patterns.")
         try:
             self.pattern: Call = parse(pattern)
             self._parameters = _read_parameters(function, self.pattern)

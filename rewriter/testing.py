@@ -38,7 +38,9 @@ def check_rule(rule: Rule, model: onnx.ModelProto, feeds: Sequence[Mapping[str, 
         outputs = rewritten.run({name: value for name, value in feed.items() if name in accepted})
         for declared, actual, wanted in zip(model.graph.output, outputs, original.run(feed), strict=True):
             _assert_equal(actual, wanted, rule.exactness, f"{rule.name} changed {declared.name!r}")
-    assert not fires(rule, result), f"{rule.name} fired again on its own result"
+    # Where the opset lacks what the rule built, lowering that may bring its pattern back.
+    if set(report.applied) == {rule.name}:
+        assert not fires(rule, result), f"{rule.name} fired again on its own result"
 
 
 def _apply(rule: Rule, model: onnx.ModelProto) -> tuple[onnx.ModelProto, RewriteReport]:

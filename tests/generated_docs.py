@@ -54,14 +54,15 @@ def limits_page():
         first, *rest = (spell_release(release) for release in opencv.RELEASES if limit.holds_in(release))
         return f"{first} to {rest[-1]}" if rest else first
 
-    rows = [[f"`{limit.name}`", releases(limit), limit.effect, limit.reason] for limit in opencv.LIMITS]
+    rows = [[f"`{limit.name}`", releases(limit), limit.effect, limit.evidence, limit.reason] for limit in opencv.LIMITS]
     return f"""{NOTE}
 # OpenCV's limits
 
 Each limit has a small model in `tests/backends/` that the releases in its range get wrong or refuse.
-A limit may be drawn wider than the fault, since what was not shown to work is refused.
+A limit may be drawn wider than the fault, since what was not shown to work is refused. One whose evidence is
+"inferred" fails on some releases of its range, and is kept on the others, whose importer works alike.
 
-{table(["Limit", "Releases", "Past it", "Reason"], rows)}
+{table(["Limit", "Releases", "Past it", "Evidence", "Reason"], rows)}
 """
 
 

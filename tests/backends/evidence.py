@@ -49,7 +49,10 @@ EXAMPLES = {
         edited(image("y = Relu(x)"), lambda graph: graph.output[0].type.tensor_type.ClearField("shape"))
     ],
     "unread_input": [two("y = Relu(a)", "2,3", "2,3")],
-    "output_without_layer": [example("(float[2,4] x) => (y, z) { y, z = Split<axis = 1>(x) }")],
+    "output_without_layer": [
+        example("(float[2,2] x) => (y, float[2,2] c) <float[2,2] c = {?}> { y = Relu(x) }"),
+        example("(float[2,4] x) => (y, z) { y, z = Split<axis = 1>(x) }"),
+    ],
     "output_read_further": [
         example(
             f"(float[1,2,5,6] x) => (t, y) <{KERNEL}, {NORM}> {{ c = {CONV}(x, w) t = BatchNormalization(c, s, o, m, v) y = Relu(t) }}"
@@ -57,8 +60,12 @@ EXAMPLES = {
     ],
     # Types and ranks
     "constant_data": [image("r = Relu(c) y = Add(x, r)", "float[1,2,5,6] c = {?}")],
-    "live_parameter": [two("y = Pow(a, b)", "2,3", "1,1")],
+    "live_parameter": [
+        two("y = ConvTranspose<kernel_shape = [3, 3]>(a, b)", "1,2,5,6", "2,2,3,3"),
+        two("y = Pow(a, b)", "2,3", "1,1"),
+    ],
     "absent_input": [
+        image('y = Pad(x, pads, "")', "int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}"),
         image('y = Resize<mode = "nearest">(x, "", "", sizes)', "int64[4] sizes = {1, 2, 10, 12}", opset=13),
         image(f'y = {CONV}(x, w, "")', KERNEL),
     ],
@@ -115,6 +122,10 @@ EXAMPLES = {
         two("y = MatMul(a, b)", "2,3,4,5", "2,1,5,2"),
     ],
     "reduction_form": [
+        image("y = ReduceMax<axes = [-1, 0]>(x)", shape="3,4"),
+        image("y = ReduceSum<noop_with_empty_axes = 1>(x)", opset=13),
+        image("y = ReduceMean<axes = [0]>(x)", shape="5"),
+        image("y = ReduceMean(x, axes)", "int64[2] axes = {1, 3}", opset=18),
         image("y = ReduceMean<axes = [0, 2]>(x)", shape="2,3,4,5"),
         image("y = ReduceSum(x, axes)", "int64[1] axes = {2}", opset=13),
     ],
@@ -139,17 +150,23 @@ EXAMPLES = {
     "live_divisor": [two("y = Div(a, b)", "1,2,3,4", "1,2,3,4")],
     "rank_on_the_oldest": [image("y = BatchNormalization(x, s, o, m, v)", NORM, "3,2,600")],
     "broadcast_extremum": [
+        image("y = Max(c, x, x)", "float[1,5,1] c = {?}"),
+        two("y = Sum(a, c, b)", "2,1,3", "4,3", "float c = {2}"),
         two("y = Max(a, b)", "2,4,3,4", "2,1,3,1"),
         image("y = Min(x, c)", "float[6] c = {?}"),
     ],
     "integer_exponent": [image("y = Pow(x, c)", "int64 c = {2}", opset=13)],
     "native_reduction": [
+        image("y = ReduceMax<keepdims = 0>(x)", shape="7"),
         image("a = Abs(x) n = Neg(a) y = ReduceMax<keepdims = 0>(n)"),
         image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="3,5,7,3"),
     ],
     "extremum_of_columns": [two("y = Max(a, b)", "7,1", "7,1")],
     "matmul_constant_rank": [image("y = MatMul(x, c)", "float[4,1,5] c = {?}", "4,4,7,1")],
-    "broadcast_among_many": [two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}")],
+    "broadcast_among_many": [
+        image("y = Sum(a, b, x, c)", "float[4,6,3,2] a = {?}, float[6,3,1] b = {?}, float[2] c = {?}", "4,6,3,2"),
+        two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}"),
+    ],
     "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
     "taken_for_a_bias": [
         example("(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"),
@@ -180,12 +197,40 @@ EXAMPLES = {
         image('n = Abs(x) t = Sub(c, n) y = Gelu<approximate = "tanh">(t)', "float c = {-2}", opset=20)
     ],
     "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
+    "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],
+    "early_free_reshape": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
+    "taken_for_softmax": [
+        image("e = Exp(x) s = ReduceSum<axes = [2], keepdims = 1>(e) q = Div(e, s) y = Add(q, e)", shape="1,2,1,6"),
+        image("e = Exp(x) s = ReduceSum<axes = [2, 3], keepdims = 1>(e) y = Div(e, s)"),
+        two("e = Exp(a) f = Exp(b) s = ReduceSum<axes = [2], keepdims = 1>(e) y = Div(f, s)", "1,2,1,6", "1,2,1,6"),
+    ],
+    "taken_for_normalize": [
+        two("n = ReduceL2<axes = [1]>(a) y = Div(b, n)", "2,6", "2,6"),
+        image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)"),
+    ],
+    "taken_for_gelu": [
+        image(
+            "d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) g = Mul(m, half) y = Add(g, e)",
+            "float root = {1.4142135}, float one = {1}, float half = {0.5}",
+        )
+    ],
+    "taken_for_layer_norm": [
+        image(
+            """m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes = [-1]>(p) e = Add(v, eps)
+            r = Sqrt(e) q = Div(d, r) s = Mul(q, gain) n = Add(s, bias) y = Add(n, m)""",
+            "float two = {2}, float eps = {0.00001}, float[6] gain = {?}, float[6] bias = {?}",
+        )
+    ],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
     "early_slice": [image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(1, 3, 2, 1, n=1))],
     "default_permutation": [image("y = Transpose(x)", shape="3,3")],
-    "flatten_axis": [image("y = Flatten<axis = 2>(x)", shape="2,3,4,5")],
+    "flatten_axis": [
+        image("y = Flatten<axis = 4>(x)", shape="2,3,4,5"),
+        image("y = Flatten<axis = 0>(x)", shape="2,3,4,5"),
+        image("y = Flatten<axis = 2>(x)", shape="2,3,4,5"),
+    ],
     "squeeze_axes": [
         image("y = Squeeze(x, axes)", "int64[1] axes = {0}", opset=13),
         image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)"),
@@ -201,6 +246,7 @@ EXAMPLES = {
         for bounds in (("1,1", "2,4", "1,3", "1,1"), ("-3,1", "4,4", "-2,-1", "1,1"))
     ],
     "split_form": [
+        image("a, b, c = Split<axis = 2, num_outputs = 3>(x) y = Concat<axis = 2>(c, a, b)", opset=18),
         image("a, b, c = Split<axis = 3, split = [1, 3, 2]>(x) y = Concat<axis = 3>(c, a, b)"),
         image("a, b = Split<axis = 3>(x, sizes) y = Concat<axis = 3>(b, a)", "int64[2] sizes = {2, 4}", opset=13),
     ],
@@ -222,7 +268,12 @@ EXAMPLES = {
         image("y = ConvTranspose<kernel_shape = [1, 1], pads = [0, 1, 0, 1]>(x, w)", "float[2,2,1,1] w = {?}")
     ],
     "automatic_padding": [
-        image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL)
+        image(
+            'y = ConvTranspose<kernel_shape = [1, 3], strides = [3, 2], auto_pad = "SAME_UPPER">(x, w)',
+            "float[2,2,1,3] w = {?}",
+            opset=13,
+        ),
+        image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL),
     ],
     "uneven_padding": [
         image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL) for op in ("Conv", "ConvTranspose")
@@ -245,6 +296,7 @@ EXAMPLES = {
         resize('mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "asymmetric"')
     ],
     "linear_sampling": [
+        image('y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 3.0]>(x)', opset=8),
         resize('mode = "linear", coordinate_transformation_mode = "half_pixel"'),
         resize('mode = "linear", coordinate_transformation_mode = "asymmetric"', 1.5),
     ],
@@ -267,8 +319,22 @@ EXAMPLES = {
     "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
     "pooling_unnamed_sizes": [image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")],
     "channels_at_import": [image(f"y = {CONV}(x, w)", "float[2,64,3,3] w = {?}", "1,c,5,6")],
-    "needs_fixed_sizes": [image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w")],
-    "mismatch_at_import": [image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w")],
+    "needs_fixed_sizes": [
+        image("y = Unsqueeze<axes = [1]>(x)", shape="1,2,h,w"),
+        image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(-2, 99, 3, 1, n=1), "1,2,h,w"),
+        image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)', KERNEL, "1,2,h,w"),
+        image("y = DepthToSpace<blocksize = 2>(x)", shape="n,4,h,w"),
+        image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w"),
+    ],
+    "mismatch_at_import": [
+        image(
+            "p = MaxPool<kernel_shape = [1, 1], strides = [2, 2]>(x) c = Conv<kernel_shape = [1, 1], strides = [2, 2]>(x, w) y = Concat<axis = 1>(p, c)",
+            "float[2,2,1,1] w = {?}",
+            "1,2,h,w",
+        ),
+        image("y = Add(x, c)", "float[6,1,6,1] c = {?}", "6,1,6,w"),
+        image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w"),
+    ],
     # Neighbours
     "taken_for_hard_swish": [
         two("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(b) y = Mul(a, g)", "1,2,3,4", "1,2,3,4")

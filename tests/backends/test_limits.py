@@ -9,9 +9,10 @@ import pytest
 import rewriter
 from rewriter.backend import BackendFailure
 from rewriter.model import Pins
+from rewriter.profiles import find_target
 from rewriter.profiles import opencv as profile
 from rewriter.runtime import RuntimeRefusal
-from rewriter.target import Effect, parse_release
+from rewriter.target import Effect, Evidence, parse_release
 from rewriter.verification import Reference, verify_on_backend
 
 from ..models import parse
@@ -42,8 +43,9 @@ def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
     for release in WHEELS:
         if limit.holds_in(parse_release(release)):
             outcomes = {outcome(model, opencv[release]) for model in EXAMPLES[name]} - {None}
-            assert outcomes, f"OpenCV {release} computes every example correctly"
+            assert outcomes or limit.evidence is Evidence.INFERRED, f"OpenCV {release} computes every example correctly"
             seen |= outcomes
+    assert seen, "no release fails"
     assert limit.effect is (Effect.WRONG if Effect.WRONG in seen else Effect.REFUSED)
 
 
@@ -72,7 +74,11 @@ def test_external_data_is_not_read(release, opencv, tmp_path):
 
 @pytest.mark.parametrize("release", [r for r in WHEELS if LIMITS["rank_three_input"].holds_in(parse_release(r))])
 def test_the_lines_in_the_advice_work_where_plain_feeding_does_not(release, opencv, tmp_path):
-    model = parse("(int64[2,3,4] ids) => (y) { f = Cast<to = 1>(ids) y = Transpose<perm = [2, 1, 0]>(f) }", 11)
+    first = "f = Cast<to = 1>(ids)" if "Cast" in find_target(f"opencv-{release}").operators else "f = Relu(ids)"
+    model = parse(
+        f"({'int64' if 'Cast' in first else 'float'}[2,3,4] ids) => (y) {{ {first} y = Transpose<perm = [2, 1, 0]>(f) }}",
+        11,
+    )
     reports = []
     onnx.save(rewriter.rewrite(model, f"opencv-{release}", on_report=reports.append), tmp_path / "fitted.onnx")
     onnx.save(
@@ -80,7 +86,7 @@ def test_the_lines_in_the_advice_work_where_plain_feeding_does_not(release, open
         tmp_path / "plain.onnx",
     )
     (line,) = (notice.splitlines()[-1].strip() for notice in reports[0].notices if "setInput" in notice)
-    code = "net = cv2.dnn.readNetFromONNX(sys.argv[1]); x = np.arange(24).reshape(2, 3, 4)\n{}\nprint(np.array_equal(net.forward('y'), x.T))"
+    code = "net = cv2.dnn.readNetFromONNX(sys.argv[1]); x = np.arange(24.0, dtype='f').reshape(2, 3, 4)\n{}\nprint(np.array_equal(net.forward('y'), x.T))"
     assert in_python(opencv, release, code.format(line), tmp_path / "fitted.onnx").stdout == "True\n"
     assert (
         in_python(opencv, release, code.format("net.setInput(x.astype('f'))"), tmp_path / "plain.onnx").stdout

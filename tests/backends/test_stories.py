@@ -16,7 +16,11 @@ from .checks import LINES, assert_fitted, is_fitted
 @pytest.mark.parametrize("target", LINES)
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_a_fixture_is_right_after_rewriting(path, target, opencv):
-    assert_fitted(onnx.load(path), target, opencv)
+    if path.stem == "gated_attention" and target in LINES[:2]:
+        with pytest.raises(rewriter.UnsupportedModelError, match="MatMul takes only a matrix and a constant one"):
+            rewriter.rewrite(path, target)
+    else:
+        assert_fitted(onnx.load(path), target, opencv)
 
 
 @pytest.mark.parametrize(

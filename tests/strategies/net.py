@@ -367,7 +367,7 @@ def reads_of(node):
 
 
 def declaration(x, free_axes=()):
-    shape = [free_axes.get(axis, size) for axis, size in enumerate(x.shape)]
+    shape = [dict(free_axes).get(axis, size) for axis, size in enumerate(x.shape)]
     return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 

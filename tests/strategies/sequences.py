@@ -65,6 +65,8 @@ def rotary(net, op):
 
 
 def renamed(net, x, shape=None):
+    if net.dtype == np.float16:
+        raise Unfit  # ONNX Runtime rounds to half precision only where a graph ends, which inlining moves.
     return Tensor(net.name("inner"), [np.zeros(x.shape if shape is None else shape, x.dtype)])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import onnx
 
 from ...dims import Shape
@@ -34,7 +35,7 @@ def is_per_channel(constant: Value, x: Value) -> bool:
     return _runs_along(constant.shape, x.shape, 1) and constant.size == x.shape[1]
 
 
-@limit(Effect.REFUSED, "Max Mean Min Sum", until="4.14")
+@limit(Effect.REFUSED, "Max Mean Min Sum", until="4.6")
 def operand_count(node: Node) -> bool:
     """Sum takes exactly two operands, and the others two or more."""
     return len(node.inputs) < 2 or (node.op == "Sum" and len(node.inputs) > 2)
@@ -46,7 +47,7 @@ def constant_first(node: Node) -> bool:
     return node.inputs[0].is_constant
 
 
-@limit(Effect.WRONG, f"{ARITHMETIC} Max Min Pow PRelu", until="4.6")
+@limit(Effect.REFUSED, f"{ARITHMETIC} Max Min Pow PRelu", until="4.6")
 def broadcast_of_both(node: Node) -> bool:
     """The result takes the shape of a run-time operand, so that one cannot be broadcast."""
     return all(value.shape != node.output.shape for value in live_inputs(node))
@@ -59,7 +60,7 @@ def constant_factor_axes(node: Node) -> bool:
     return bool(factor and factor.size > 1 and not _runs_along(factor.shape, node.output.shape, 1))
 
 
-@limit(Effect.WRONG, "Add Sub Sum", since="4.5", until="4.6")
+@limit(Effect.REFUSED, "Add Sub Sum", since="4.5", until="4.6")
 def constant_offset_axes(node: Node) -> bool:
     """A constant offset is applied from its own first axis on, and from axis 1 if a Constant node holds it."""
     offset, shape = constant_operand(node), node.output.shape
@@ -128,7 +129,7 @@ def slope_axis(node: Node) -> bool:
     return node.inputs[1].size > 1 and not is_per_channel(node.inputs[1], node.inputs[0])
 
 
-@limit(Effect.REFUSED, "Dropout", until="4.14")
+@limit(Effect.WRONG, "Dropout", until="4.14")
 def dropout_operands(node: Node) -> bool:
     """Dropout has no mask, and no input but its data."""
     return len(node.outputs) > 1 or (node.opset >= 12 and len(node.inputs) > 1)
@@ -157,7 +158,7 @@ def matmul_operands(node: Node) -> bool:
     return a.is_constant or (b.rank != 2 if b.is_constant else a.shape[:-2] != b.shape[:-2])
 
 
-@limit(Effect.REFUSED, "ReduceMax ReduceMean ReduceSum", until="4.14")
+@limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", until="4.14")
 def reduction_form(node: Node) -> bool:
     """A reduction takes the height or width of an image, or everything, with `axes` and `keepdims` as attributes."""
     if node["axes"] is None:
@@ -219,13 +220,13 @@ def early_matmul(node: Node) -> bool:
     return node.inputs[0].rank != 2 or not node.inputs[1].is_constant
 
 
-@limit(Effect.WRONG, "Max Mean Min Sum", since="4.6", until="4.14")
+@limit(Effect.WRONG, "Max Mean Min Sum", since="4.6", until="4.10")
 def broadcast_extremum(node: Node) -> bool:
     """Max, Min, Mean and Sum need run-time operands of one shape."""
     return any(value.is_constant or value.shape != node.output.shape for value in node.inputs)
 
 
-@limit(Effect.WRONG, "Pow", since="4.7", until="4.10")
+@limit(Effect.WRONG, "Pow", since="4.7", until="4.8")
 def integer_exponent(node: Node) -> bool:
     """The bits of an integer exponent are read as a float's."""
     return node.inputs[1].dtype.kind != "f"
@@ -261,7 +262,7 @@ def layer_statistics(node: Node) -> bool:
     return len(node.outputs) > 1
 
 
-@limit(Effect.REFUSED, "Max Mean Min Sum", since="5")
+@limit(Effect.WRONG, "Max Mean Min Sum", since="4.14")
 def broadcast_among_many(node: Node) -> bool:
     """More than two operands need one shape."""
     return len(node.inputs) > 2 and len({value.shape for value in node.inputs}) > 1
@@ -277,3 +278,11 @@ def crossed_bounds(node: Node) -> bool:
 def gelu_approximation(node: Node) -> bool:
     """`approximate` is ignored."""
     return bool(node["approximate"] != "none")
+
+
+@limit(Effect.WRONG, "Ceil Floor Round", since="4.5.5", until="4.6")
+def rounded_quotient(node: Node) -> bool:
+    """Div multiplies by a constant's reciprocal, after which 41 / 41 rounds down to 0."""
+    source = node.inputs[0].producer
+    divisor = source.inputs[1] if source and source.op == "Div" else None
+    return bool(divisor and divisor.is_constant and (np.abs(np.frexp(divisor.data)[0]) != 0.5).any())

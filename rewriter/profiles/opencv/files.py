@@ -15,7 +15,7 @@ _MAX_CHANNELS = 512
 _STORABLE = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL)
+@limit(Effect.REFUSED, scope=Scope.MODEL, until="4.14")
 def external_data(file: ModelFile) -> bool:
     """Weights in a separate file are not read."""
     return file.has_external_data

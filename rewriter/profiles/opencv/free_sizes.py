@@ -15,7 +15,7 @@ from ...dataflow import Dataflow
 from ...files import ModelFile
 from ...graph import Node, Value
 from ...pins import declared_sizes, fed_inputs
-from ...target import Effect, Scope, limit
+from ...target import Effect, Evidence, Scope, limit
 from ...windows import spans
 from .arithmetic import ARITHMETIC, constant_operand
 from .tensors import live_inputs
@@ -120,13 +120,13 @@ def _has_only_free_batch(value: Value) -> bool:
     return all(isinstance(size, int) for size in value.shape[1:]) and value.rank > 1
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL, when=has_free_sizes, until="4.5.3")
+@limit(Effect.REFUSED, scope=Scope.MODEL, when=has_free_sizes, since="4.5", until="4.5.3")
 def free_sizes_with_several_inputs(file: ModelFile) -> bool:
     """With free dimensions, shapes are worked out as soon as one input is set, so there can be only one."""
     return len(fed_inputs(file.proto)) > 1
 
 
-@limit(Effect.REFUSED, "AveragePool MaxPool", when=_has_unnamed_sizes, until="4.14")
+@limit(Effect.REFUSED, "AveragePool MaxPool", when=_has_unnamed_sizes, since="4.1.1", until="4.14")
 def pooling_unnamed_sizes(node: Node) -> bool:
     """A free dimension that has no name counts as 0, on which a pool cannot be set up."""
     return not _has_only_free_batch(node.inputs[0])
@@ -138,7 +138,7 @@ def channels_at_import(node: Node) -> bool:
     return any(imported(node.inputs[0])[1] != node.inputs[0].shape[1] for imported in _IMPORTERS)
 
 
-@limit(Effect.REFUSED, when=has_free_sizes, until="4.14")
+@limit(Effect.WRONG, when=has_free_sizes, until="4.14", evidence=Evidence.INFERRED)
 def needs_fixed_sizes(node: Node) -> bool:
     """The operator is set up at import from the sizes of its input, and some of the model's are free."""
     if node.op not in _BLIND_TO_SHAPES or node["auto_pad"] not in (None, "NOTSET") or node["sizes"]:
@@ -156,7 +156,7 @@ def needs_fixed_sizes(node: Node) -> bool:
     return False
 
 
-@limit(Effect.WRONG, f"{ARITHMETIC} Concat Max", when=has_free_sizes, until="4.14")
+@limit(Effect.REFUSED, f"{ARITHMETIC} Concat Max", when=has_free_sizes, until="4.14", evidence=Evidence.INFERRED)
 def mismatch_at_import(node: Node) -> bool:
     """With free dimensions, the importer misjudges whether these operands have one shape."""
     operands = live_inputs(node)
@@ -169,3 +169,9 @@ def mismatch_at_import(node: Node) -> bool:
         *([imported(v) for v in operands] for imported in _IMPORTERS),
     ]
     return any(len({(*shape[:joined], *shape[joined + 1 :]) for shape in view}) > 1 for view in views)
+
+
+@limit(Effect.REFUSED, "Flatten Reshape", when=has_free_sizes, since="4.1.1", until="4.2")
+def early_free_reshape(node: Node) -> bool:
+    """A Reshape cannot be set up on a free dimension."""
+    return True

@@ -179,3 +179,37 @@ def taken_for_a_bias(value: Value, reader: Node) -> bool:
     if bias is None or value.producer is None or value.producer.op != "MatMul":
         return False
     return value.is_output or value.uses > 1 or bias.shape != value.shape[-1:]
+
+
+@limit(Effect.WRONG, "ReduceSum", scope=Scope.EDGE, since="4.5.5")
+def taken_for_softmax(value: Value, reader: Node) -> bool:
+    """The sum of an Exp is taken for part of a Softmax or LogSoftmax, whatever else is done with it."""
+    return value.producer is not None and value.producer.op == "Exp"
+
+
+@limit(Effect.WRONG, "Clip Div", scope=Scope.EDGE, since="5")
+def taken_for_normalize(value: Value, reader: Node) -> bool:
+    """A division by a ReduceL2 is taken for a normalization, whatever is divided."""
+    return value.producer is not None and value.producer.op == "ReduceL2"
+
+
+@limit(Effect.REFUSED, "Erf", scope=Scope.EDGE, since="4.8", until="4.8")
+def taken_for_gelu(value: Value, reader: Node) -> bool:
+    """The Erf of a quotient is taken for part of a Gelu, even if others read the steps between."""
+    steps = [value, reader.output]
+    while len(steps) < 4 and steps[-1].uses == 1:
+        steps.append(steps[-1].readers[0].output)
+    is_shared = any(step.uses > 1 or (step.is_output and step.uses) for step in steps)
+    return value.producer is not None and value.producer.op == "Div" and is_shared
+
+
+@limit(Effect.REFUSED, "Pow", scope=Scope.EDGE, since="4.8", until="4.8")
+def taken_for_layer_norm(value: Value, reader: Node) -> bool:
+    """The square of x less its mean is taken for part of a LayerNormalization, even if others read the steps."""
+    mean = value.producer.inputs[1] if value.producer and value.producer.op == "Sub" else None
+    if mean is None or mean.producer is None or mean.producer.op != "ReduceMean":
+        return False
+    steps = [mean, reader.output]
+    while len(steps) < 7 and steps[-1].uses == 1:
+        steps.append(steps[-1].readers[0].output)
+    return value.uses > 2 or value.is_output or any(step.uses > 1 or (step.is_output and step.uses) for step in steps)

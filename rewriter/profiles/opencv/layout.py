@@ -12,7 +12,7 @@ def default_permutation(node: Node) -> bool:
     return not node.writes("perm")
 
 
-@limit(Effect.WRONG, "Flatten", until="4.14")
+@limit(Effect.WRONG, "Flatten", until="4.10")
 def flatten_axis(node: Node) -> bool:
     """Flatten leaves the axes before `axis` unmerged."""
     return node["axis"] not in (1, 1 - node.inputs[0].rank)
@@ -27,7 +27,7 @@ def squeeze_axes(node: Node) -> bool:
     return node.op == "Unsqueeze" and axes.size > 1
 
 
-@limit(Effect.REFUSED, "Concat", until="4.14")
+@limit(Effect.WRONG, "Concat", until="4.14")
 def constant_part(node: Node) -> bool:
     """Concat takes no constant."""
     return any(value.is_constant for value in node.inputs)

@@ -17,7 +17,7 @@ _SINCE = {
     "4.14.0": "CumSum Gelu GroupNormalization LayerNormalization Mean Shrink Sign Tile",
     "5.1.0": """And ArgMax ArgMin Det Equal Expand Gather Greater GreaterOrEqual GridSample IsInf IsNaN Less LessOrEqual
         LpNormalization Mish Mod Not Or RMSNormalization ReduceL1 ReduceL2 ReduceMin ReduceProd
-        ReduceSumSquare RoiAlign ScatterND Softplus TopK Unique Where Xor""",
+        ReduceSumSquare RoiAlign ScatterND TopK Unique Where Xor""",
 }
 
 

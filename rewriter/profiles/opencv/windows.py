@@ -61,7 +61,7 @@ def ceil_mode(node: Node) -> bool:
     return any(overhang(node))
 
 
-@limit(Effect.REFUSED, "MaxPool", until="4.14")
+@limit(Effect.WRONG, "MaxPool", until="4.14")
 def pool_indices(node: Node) -> bool:
     """MaxPool's indices cannot be had."""
     return len(node.outputs) > 1
