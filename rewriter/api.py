@@ -33,6 +33,8 @@ from .summary import summarize
 from .target import Evidence, Target
 from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
 
+_MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
+
 _log = logging.getLogger("rewriter")
 
 
@@ -129,27 +131,33 @@ def _verified(file: ModelFile, request: Request, outcome: Outcome, inputs: FeedS
         outcome.job.notices.append(f"Not verified, as the original does not run on ONNX Runtime: {error}")
         return None
     verification = verify_on_runtime(reference, outcome.proto)
-    if not verification:
-        problems = [f"the output {o.name!r} {o.problem}" for o in verification.outputs if not o.agrees]
-        detail = " ".join(
-            [
-                f"{'; '.join(problems)}.",
-                *verification.notices,
-                _blame(file, replace(request, pins=outcome.pins), reference),
-            ]
-        ).strip()
-        raise VerificationError(f"{file.label} was rewritten, but {detail}")
+    differing = [output for output in verification.outputs if not output.agrees]
+    blame = _blame(file, replace(request, pins=outcome.pins), reference) if differing else ""
+    if blame or any(output.share_differing > _MAX_FLIPPED for output in differing):
+        problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
+        blame = (
+            blame or "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
+        )
+        raise VerificationError(
+            " ".join([f"{file.label} was rewritten, but {problems}.", *verification.notices, blame])
+        )
     outcome.job.notices += verification.notices
+    outcome.job.notices += [
+        f"{output.share_differing:.3%} of the output {output.name!r} differs, though every rule agrees on its own: "
+        "rounding has tipped near-ties, as in an ArgMax."
+        for output in differing
+    ]
     return verification
 
 
 def _blame(file: ModelFile, request: Request, reference: Reference) -> str:
+    """Empty if every application of a rule agrees on its own."""
     try:
         for run in reference.runs:
             fit(file, replace(request, observe=Audit(run.feed)))
     except RuleAtFault as fault:
         return str(fault)
-    return "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
+    return ""
 
 
 def check(model: ModelSource, target: TargetSource) -> CheckReport:

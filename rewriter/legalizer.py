@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from .cost import cost
 from .dataflow import forget_facts
@@ -17,6 +18,7 @@ from .graph import Graph, Node, Value, next_serial, nodes_behind
 from .inference import fingerprint, sweep
 from .job import MAX_RULE_DEPTH, Job, is_in_vain
 from .library import RuleSet
+from .pattern import ANYTHING
 from .rewriting import Rule
 from .target import Limit, Target
 
@@ -33,6 +35,11 @@ class _Lowering:
     results: Sequence[Value | None]
     rules: list[Rule]
     cost: float
+
+
+def _rank(rule: Rule) -> tuple[bool, bool]:
+    """A fallback that names its operator knows it better than one for any operator."""
+    return rule.stage == "fallback", ANYTHING in rule.pattern.operators
 
 
 class Legalizer:
@@ -96,9 +103,8 @@ class Legalizer:
             raise Declined(f"the rules go in a circle: {' -> '.join(list(self._open.values())[first:])}")
         reasons: list[str] = []
         found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
-        for is_fallback in (False, True):
-            rules = [rule for rule in self._rules.rooted_at(node.op) if (rule.stage == "fallback") == is_fallback]
-            found = found or self._attempts(node, key, rules, reasons)
+        for _, rules in groupby(sorted(self._rules.rooted_at(node.op), key=_rank), _rank):
+            found = found or self._attempts(node, key, list(rules), reasons)
         if not found:
             raise Declined(min(filter(None, reasons), key=lambda reason: "circle" in reason, default=""))
         best = min(found, key=lambda lowering: lowering.cost)

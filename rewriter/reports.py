@@ -62,6 +62,7 @@ class OutputAgreement:
     relative_error: float  # The largest difference as a share of its own channel's values.
     depends_on_input: bool
     problem: str = ""
+    share_differing: float = 1.0  # Of its elements.
 
 
 @dataclass(frozen=True)

@@ -108,8 +108,13 @@ class Reference:
             return OutputAgreement(name, False, np.inf, np.inf, True, f"is {forms[0]} instead of {forms[1]}")
         found = [errors(a, b) for a, b in zip(got, wanted, strict=True)]
         error, share = (max((float(pair[i].max(initial=0)) for pair in found), default=0.0) for i in (0, 1))
-        agrees = all((shares <= tolerance_for(t.dtype)).all() for (_, shares), t in zip(found, wanted, strict=True))
-        return OutputAgreement(name, agrees, error, share, True, "" if agrees else f"is off by {error:.3g}")
+        differing = sum(
+            int((shares > tolerance_for(t.dtype)).sum()) for (_, shares), t in zip(found, wanted, strict=True)
+        )
+        problem = f"is off by {error:.3g}" if differing else ""
+        return OutputAgreement(
+            name, not differing, error, share, True, problem, differing / max(sum(t.size for t in wanted), 1)
+        )
 
 
 def _tensors(output: Any) -> list[Array]:

@@ -24,7 +24,8 @@ LINES = [
 
 def assert_right(reference, result, target, opencv):
     onnx.checker.check_model(result, full_check=True)
-    assert (report := verify_on_runtime(reference, result)), report
+    report = verify_on_runtime(reference, result)
+    assert report, [output for output in report.outputs if not output.agrees]
     for release in releases_of(target):
         if not (report := verify_on_backend(reference, result, opencv[release])):
             found = Locator(result, reference.runs[0].feed, opencv[release]).first_fault()

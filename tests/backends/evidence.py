@@ -65,6 +65,8 @@ EXAMPLES = {
         two("y = Pow(a, b)", "2,3", "1,1"),
     ],
     "absent_input": [
+        image('y = Gemm<transB = 1>(x, w, "")', "float[4,3] w = {?}", "2,3"),
+        image('y = Slice(x, starts, ends, "", steps)', SLICE.format(0, 1, 0, 1, n=1)),
         image('y = Pad(x, pads, "")', "int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}"),
         image('y = Resize<mode = "nearest">(x, "", "", sizes)', "int64[4] sizes = {1, 2, 10, 12}", opset=13),
         image(f'y = {CONV}(x, w, "")', KERNEL),
@@ -221,6 +223,7 @@ EXAMPLES = {
             "float two = {2}, float eps = {0.00001}, float[6] gain = {?}, float[6] bias = {?}",
         )
     ],
+    "negative_scale_before_softmax": [image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13)],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -327,13 +330,8 @@ EXAMPLES = {
         image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w"),
     ],
     "mismatch_at_import": [
-        image(
-            "p = MaxPool<kernel_shape = [1, 1], strides = [2, 2]>(x) c = Conv<kernel_shape = [1, 1], strides = [2, 2]>(x, w) y = Concat<axis = 1>(p, c)",
-            "float[2,2,1,1] w = {?}",
-            "1,2,h,w",
-        ),
-        image("y = Add(x, c)", "float[6,1,6,1] c = {?}", "6,1,6,w"),
         image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w"),
+        image("y = Sub(x, c)", "float[2,5,1] c = {?}", "1,2,h,w"),
     ],
     # Neighbours
     "taken_for_hard_swish": [
@@ -341,7 +339,10 @@ EXAMPLES = {
     ],
     "activation_after_product": [two("t = MatMul(a, b) y = Relu(t)", "4,5", "5,4")],
     "scale_after_power": [image("t = Pow(x, two) y = Mul(t, c)", "float two = {2}, float c = {3}")],
-    "channels_after_flat_layer": [two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM)],
+    "channels_after_flat_layer": [
+        image("t = MatMul(x, w) y = PRelu(t, c)", "float[6,2] w = {?}, float[2,1,1] c = {?}"),
+        two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM),
+    ],
     "other_axis_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[2] c = {{?}}", "1,2,5,2")],
     "scale_after_grouped_deconvolution": [
         image(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rewriter import UsageError, verify
+from rewriter import UsageError, VerificationError, rewrite, verify
 
 from ..models import parse
 
@@ -41,6 +41,16 @@ def test_generated_indices_stay_in_their_table_and_reach_all_of_it():
 def test_generated_inputs_keep_to_the_domain():
     report = verify(parse("(float[50] x) => (y) { y = Log(x) }"))
     assert report and not report.notices
+
+
+def test_rounding_may_tip_a_few_near_ties_but_not_many(caplog):
+    model = parse("(float[1,n] x) => (y) <float c = {1.6487212}> { e = Exp(x) y = Greater(e, c) }")
+    near = 0.5 + np.arange(-20, 20) * 2.0**-25
+    options = {"target": "opencv-4.5", "input_shapes": {"x": (1, 400_040)}}
+    rewrite(model, inputs={"x": np.concatenate([near, np.zeros(400_000)])[None]}, **options)
+    assert "tipped near-ties" in caplog.text
+    with pytest.raises(VerificationError, match="magnify rounding errors"):
+        rewrite(model, inputs={"x": np.tile(near, 10_001)[None]}, **options)
 
 
 def test_free_sizes_are_tried_at_more_than_one_size():

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from .net import Unfit, fan_in_scale
-from .registry import makes
+from .registry import alone, makes
 
 
 def scalar(net, value):
@@ -288,7 +288,7 @@ def batch_norm(net, op):
 
 @makes("InstanceNormalization GroupNormalization", 2)
 def instance_norm(net, op):
-    x = net.pick(3, 4, 5, where=lambda x: x.size // x.shape[0] // x.shape[1] > 2)
+    x = net.pick(3, 4, 5, where=lambda x: x.reshape(*x.shape[:2], -1).std(-1).min() > 0.01)
     groups = net.choice(*(g for g in range(1, x.shape[1] + 1) if x.shape[1] % g == 0)) if op[0] == "G" else None
     parameters = [net.weights(x.shape[1:2]) if net.chance(0.9) else net.live(x.shape[1:2]) for _ in range(2)]
     return net.add(op, x, *parameters, num_groups=groups, epsilon=net.maybe(1e-3))
@@ -296,7 +296,7 @@ def instance_norm(net, op):
 
 @makes("LayerNormalization LayerNormalization RMSNormalization", 2)
 def layer_norm(net, op):
-    x = net.pick(where=lambda x: x.shape[-1] > 2)
+    x = net.pick(where=lambda x: x.shape[-1] > 2 and x.std(-1).min() > 0.01)  # A flat row magnifies rounding.
     axis = net.choice(-1, net.axis(x))
     parameters = [net.weights(x.shape[axis:]) for _ in range(1 if op[0] == "R" else net.int(1, 2))]
     outputs = 3 if op[0] == "L" and net.chance(0.15) else 1
@@ -321,7 +321,7 @@ def lrn(net, op):
     )
 
 
-@makes("DFT", 0)
+@alone("DFT")
 def dft(net, op):
     x = net.input([*net.shape(net.int(2, 3)), net.int(1, 2)])
     inverse = net.maybe(1)
@@ -338,7 +338,7 @@ def dft(net, op):
     )
 
 
-@makes("STFT", 0)
+@alone("STFT")
 def stft(net, op):
     x, length = net.input([net.int(1, 2), net.int(12, 30), 1]), net.int(2, 9)
     window = net.maybe(net.weights([length]))

@@ -3,20 +3,10 @@
 import numpy as np
 
 from .arithmetic import pair, positive, scalar
-from .registry import GENERATORS
+from .registry import alone
 
 
-def native(operators):
-    """Registers a generator that stays out of the random networks."""
-
-    def register(generator):
-        for op in operators.split():
-            GENERATORS[op].append(lambda net, op=op: generator(net, op))
-
-    return register
-
-
-@native("GridSample")
+@alone("GridSample")
 def grid_sample(net, op):
     x = net.pick(4, 4, 5)
     mode = net.choice(None, "nearest", *(["linear", "cubic"] if net.opset >= 20 else ["bilinear", "bicubic"]))
@@ -31,7 +21,7 @@ def grid_sample(net, op):
     )
 
 
-@native("RoiAlign")
+@alone("RoiAlign")
 def roi_align(net, op):
     x, count = net.pick(4), net.int(1, 3)
 
@@ -50,7 +40,7 @@ def roi_align(net, op):
     return net.add(op, x, rois, batch_indices=net.rng.integers(0, x.shape[0], count), **attributes)
 
 
-@native("NonMaxSuppression")
+@alone("NonMaxSuppression")
 def non_max_suppression(net, op):
     batch, count = net.int(1, 2), net.int(1, 8)
     boxes = net.feed(lambda: net.rng.uniform(0.1, 1, (batch, count, 4)).astype(np.float32))
@@ -65,12 +55,12 @@ def non_max_suppression(net, op):
     )
 
 
-@native("Det")
+@alone("Det")
 def determinant(net, op):
     return net.add(op, net.input([*net.shape(net.int(0, 2)), *[net.int(1, 4)] * 2]))
 
 
-@native("IsInf IsNaN")
+@alone("IsInf IsNaN")
 def is_special(net, op):
     shape = net.shape(net.int(1, 4))
     x = net.feed(lambda: net.rng.choice([1, -2, np.inf, -np.inf, np.nan], shape).astype(np.float32))
@@ -78,20 +68,20 @@ def is_special(net, op):
     return net.add(op, x, **signs)
 
 
-@native("Unique")
+@alone("Unique")
 def unique(net, op):
     shape = net.shape(net.int(1, 3))
     x = net.feed(lambda: net.rng.integers(0, 3, shape).astype(net.dtype))
     return net.add(op, x, axis=net.maybe(net.axis(x)), sorted=net.maybe(0), outputs=net.int(1, 4))
 
 
-@native("Mod")
+@alone("Mod")
 def remainder(net, op):
     a, b = pair(net)
     return net.add(op, a, net.add("Sub", positive(net, b), scalar(net, net.choice(0, 9))), fmod=net.maybe(1))
 
 
-@native("Range")
+@alone("Range")
 def live_range(net, op):
     start = net.feed(lambda: np.asarray(net.int(0, 3), net.dtype))
     return net.add(op, start, scalar(net, 9), scalar(net, net.int(1, 3)))

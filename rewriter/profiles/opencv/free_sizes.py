@@ -132,10 +132,11 @@ def pooling_unnamed_sizes(node: Node) -> bool:
     return not _has_only_free_batch(node.inputs[0])
 
 
-@limit(Effect.REFUSED, "Conv ConvTranspose", when=has_free_sizes, until="4.14")
+@limit(Effect.REFUSED, "Conv ConvTranspose Gemm MatMul", when=has_free_sizes, until="4.14")
 def channels_at_import(node: Node) -> bool:
-    """The channels of a convolution must be known at import."""
-    return any(imported(node.inputs[0])[1] != node.inputs[0].shape[1] for imported in _IMPORTERS)
+    """The axis that a convolution or a product sums over must be known at import."""
+    x, axis = node.inputs[0], -1 if node.op == "MatMul" else 0 if node["transA"] else 1
+    return any(imported(x)[axis] != x.shape[axis] for imported in _IMPORTERS)
 
 
 @limit(Effect.WRONG, when=has_free_sizes, until="4.14", evidence=Evidence.INFERRED)
@@ -160,9 +161,11 @@ def needs_fixed_sizes(node: Node) -> bool:
 def mismatch_at_import(node: Node) -> bool:
     """With free dimensions, the importer misjudges whether these operands have one shape."""
     operands = live_inputs(node)
-    if constant := constant_operand(node):
+    if operands and (constant := constant_operand(node)):
         looks_whole = any(imported(operands[0])[1:] == constant.sizes[1:] for imported in _IMPORTERS)
-        return constant.size > 1 and looks_whole and constant.rank == operands[0].rank
+        seen = [imported(operands[0])[::-1] for imported in _IMPORTERS]
+        conflicts = any(b not in (1, a) for view in seen for a, b in zip(view, constant.sizes[::-1], strict=False))
+        return constant.size > 1 and (conflicts or (looks_whole and constant.rank == operands[0].rank))
     joined = node["axis"] % node.output.rank if node.op == "Concat" else node.output.rank
     views = [
         [value.shape for value in operands],

@@ -7,10 +7,11 @@ import numpy as np
 from ...graph import Node, Value
 from ...target import Effect, Scope, limit
 from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
+from .operators import FUNCTIONS
 from .tensors import live_inputs
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
-_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu PRelu Relu Sigmoid Tanh"
+_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu PRelu Reciprocal Relu Sigmoid Tanh {FUNCTIONS}"
 _MAKE_LAYERS = frozenset((*ARITHMETIC.split(), "Concat", "Max", "Mean", "Min", "Pow"))
 _BLANKS = ("Cast", "Dropout", "Identity")
 _LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
@@ -77,7 +78,7 @@ def scale_after_power(value: Value, reader: Node) -> bool:
     return bool(source and source.op == "Pow" and is_scalar)
 
 
-@limit(Effect.WRONG, "BatchNormalization PRelu", scope=Scope.EDGE, until="4.6")
+@limit(Effect.WRONG, "BatchNormalization PRelu", scope=Scope.EDGE, until="4.8")
 def channels_after_flat_layer(value: Value, reader: Node) -> bool:
     """Merged into an elementwise layer below rank 4, or a MatMul above rank 2, it takes the wrong axis for channels."""
     source = _sole_source(value)
@@ -213,3 +214,13 @@ def taken_for_layer_norm(value: Value, reader: Node) -> bool:
     while len(steps) < 7 and steps[-1].uses == 1:
         steps.append(steps[-1].readers[0].output)
     return value.uses > 2 or value.is_output or any(step.uses > 1 or (step.is_output and step.uses) for step in steps)
+
+
+@limit(Effect.WRONG, "Softmax", scope=Scope.EDGE, since="5")
+def negative_scale_before_softmax(value: Value, reader: Node) -> bool:
+    """A factor moves into the Softmax after it, which then overflows if the factor is negative."""
+    source = value.producer
+    while source and _is_blank(source):
+        source = source.inputs[0].producer
+    factor = constant_operand(source) if source and source.op in ("Div", "Mul") else None
+    return factor is not None and factor.size == 1 and factor.data.item() < 0

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from ...target import Release, parse_release
 
+FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Erf Exp Floor HardSigmoid HardSwish Log Round
+    Selu Sin Sinh Softsign Sqrt Tan ThresholdedRelu"""
 _SINCE = {
     "4.1.0": """Add AveragePool BatchNormalization Concat Constant Conv ConvTranspose Div Dropout Elu Flatten Gemm
         GlobalAveragePool GlobalMaxPool Identity LRN LeakyRelu MatMul MaxPool Mul Neg PRelu Pad Relu Reshape Sigmoid
@@ -11,8 +13,7 @@ _SINCE = {
     "4.1.1": "Clip InstanceNormalization Slice",
     "4.2.0": "Max Unsqueeze",
     "4.5.1": "Cast Pow ReduceMax ReduceMean ReduceSum Resize Split Squeeze",
-    "4.5.5": """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Erf Exp Floor HardSigmoid HardSwish Log Round
-        Selu Sin Sinh Softsign Sqrt Tan ThresholdedRelu""",
+    "4.5.5": FUNCTIONS,
     "4.6.0": "DepthToSpace Min Reciprocal SpaceToDepth",
     "4.14.0": "CumSum Gelu GroupNormalization LayerNormalization Mean Shrink Sign Tile",
     "5.1.0": """And ArgMax ArgMin Det Equal Expand Gather Greater GreaterOrEqual GridSample IsInf IsNaN Less LessOrEqual
