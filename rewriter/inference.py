@@ -55,6 +55,8 @@ def infer(node: Node) -> None:
             learn_type(value, type_proto, symbols)
     if node.op in _KEEP_THEIR_TYPE:
         node.output.known_dtype = node.inputs[0].known_dtype
+    if node.op == "ConvTranspose" and node["output_shape"] and (found := node.output.known_shape):
+        node.output.known_shape = (*found[:2], *node["output_shape"])  # ONNX stops at an axis that shrinks.
     if not node.output.is_static and (shape := symbolic_shape(node)) is not None:
         _learn_shape(node.output, shape, is_weaker=True)
     if not is_consistent(node):

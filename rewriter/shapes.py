@@ -166,14 +166,19 @@ def symbolic_shape(node: Node) -> Sequence[Size] | None:
 
 def is_consistent(node: Node) -> bool:
     """What ONNX's inference leaves unchecked, and a wrongly given input shape runs into first."""
-    if node.op not in ("Conv", "PRelu", "Reshape") or not all(v.is_static for v in (*node.inputs[:2], node.output)):
+    if node.op not in ("Conv", "PRelu", "Reshape") or any(
+        v.known_shape is None for v in (*node.inputs[:2], node.output)
+    ):
         return True
     x, other = node.inputs[:2]
+    pairs: list[tuple[Size, Size]]
     if node.op == "Reshape":
-        return x.size == node.output.size
-    if node.op == "Conv":
-        return bool(x.shape[1] == other.sizes[1] * node["group"])
-    return node.opset < 7 or all(b in (1, a) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False))
+        pairs = [(product(x.shape), product(node.output.shape))]
+    elif node.op == "Conv":
+        pairs = [(x.shape[1], other.shape[1] * node["group"])]
+    else:
+        pairs = [(a, b) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False) if b != 1 and node.opset >= 7]
+    return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
 # The content of the first output

@@ -200,7 +200,7 @@ EXAMPLES = {
     ],
     "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
     "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],
-    "early_free_reshape": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
+    "early_free_sizes": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
     "taken_for_softmax": [
         image("e = Exp(x) s = ReduceSum<axes = [2], keepdims = 1>(e) q = Div(e, s) y = Add(q, e)", shape="1,2,1,6"),
         image("e = Exp(x) s = ReduceSum<axes = [2, 3], keepdims = 1>(e) y = Div(e, s)"),
@@ -224,6 +224,15 @@ EXAMPLES = {
         )
     ],
     "negative_scale_before_softmax": [image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13)],
+    "blocked_convolution": [
+        image(
+            "t = Conv<kernel_shape = [3]>(x, w) y = InstanceNormalization(t, s, s)",
+            "float[2,3,3] w = {?}, float[2] s = {?}",
+            "1,3,26",
+            opset=17,
+        )
+    ],
+    "free_beside_fixed": [image("y = Concat<axis = 1>(x, c)", "float[2,1,64] c = {?}", "n,2,w", opset=13)],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],

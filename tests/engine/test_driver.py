@@ -212,6 +212,14 @@ def test_external_data_is_a_blocker_and_gets_embedded(tmp_path):
     assert len(rewrite(tmp_path / "m.onnx", OPENCV).graph.initializer[0].raw_data) == 48
 
 
+def test_a_conv_transpose_may_shrink_an_axis():
+    body = "t = ConvTranspose<output_shape = [6, 2]>(x, w) y = Reshape(t, s)"
+    model = parse(
+        f"(float[1,1,3,3] x) => (float[3,4] y) <float[1,1,4,1] w = {{?}}, int64[2] s = {{3, 4}}> {{ {body} }}"
+    )
+    assert_equivalent(model, rewrite(model, OPENCV))
+
+
 def test_free_dimensions_compare_by_what_they_must_be():
     h, w = Dim.named("h"), Dim.named("w")
     assert (h + 2 - 3) // 1 + 1 == h

@@ -153,7 +153,7 @@ def needs_fixed_sizes(node: Node) -> bool:
         is_batch_kept = node["axes"] is not None and node["axes"].data[0] > 0
         return not (is_batch_kept and _has_only_free_batch(node.inputs[0]) and _is_imported_truly(node.inputs[0]))
     if node.op == "Flatten":
-        return not _has_only_free_batch(node.output) or not _has_only_free_batch(node.inputs[0])
+        return node["axis"] != 1 or not _has_only_free_batch(node.inputs[0])
     return False
 
 
@@ -174,7 +174,18 @@ def mismatch_at_import(node: Node) -> bool:
     return any(len({(*shape[:joined], *shape[joined + 1 :]) for shape in view}) > 1 for view in views)
 
 
-@limit(Effect.REFUSED, "Flatten Reshape", when=has_free_sizes, since="4.1.1", until="4.2")
-def early_free_reshape(node: Node) -> bool:
-    """A Reshape cannot be set up on a free dimension."""
+@limit(
+    Effect.REFUSED, "AveragePool Concat Flatten MaxPool Reshape Slice", when=has_free_sizes, since="4.1.1", until="4.2"
+)
+def early_free_sizes(node: Node) -> bool:
+    """These operators cannot be set up on a free dimension."""
     return True
+
+
+@limit(Effect.REFUSED, "Concat", when=has_free_sizes, since="5")
+def free_beside_fixed(node: Node) -> bool:
+    """A free dimension cannot stand beside a fixed one that it has to equal."""
+    axis = node["axis"] % node.output.rank
+    return any(
+        len({isinstance(x.shape[a], int) for x in node.inputs}) > 1 for a in range(node.output.rank) if a != axis
+    )

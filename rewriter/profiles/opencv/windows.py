@@ -196,10 +196,10 @@ def nearest_at_half_pixels(node: Node) -> bool:
 
 @limit(Effect.WRONG, _POOLS, since="4.5.5", until="4.14")
 def window_in_the_padding(node: Node) -> bool:
-    """`ceil_mode` also counts a last window that begins past the input, and is ignored beside `auto_pad`."""
+    """`ceil_mode` also counts a last window that begins past the input, and is ignored beside VALID."""
     if not node["ceil_mode"]:
         return False
-    if node.is_verbatim and node.writes("auto_pad"):
+    if node.is_verbatim and node.source and any(attribute.s == b"VALID" for attribute in node.source.attribute):
         return True
     axes = zip(
         node.inputs[0].shape[2:],
@@ -210,3 +210,9 @@ def window_in_the_padding(node: Node) -> bool:
         strict=True,
     )
     return any(-((span - int(size) - a - b) // stride) + 1 != out for size, out, stride, span, a, b in axes)
+
+
+@limit(Effect.REFUSED, "Conv", since="5")
+def blocked_convolution(node: Node) -> bool:
+    """Conv needs a run-time image. Its blocked layout fails on other ranks, or makes the next layer fail."""
+    return node.inputs[0].is_constant or node.inputs[0].rank != 4
