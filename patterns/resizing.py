@@ -136,6 +136,7 @@ def _taps(node: Node, axis: int) -> tuple[Array, Array]:
 def resize_by_weights(node: Node, x: Value, outside: float, method: str) -> Value:
     """In every mode, Resize is a constant weighted sum of neighbours along each axis. Holds for finite x."""
     require(method != "tf_half_pixel_for_nn" or node["mode"] == "nearest")
+    require(method != "tf_crop_and_resize" or not node["antialias"], "it both crops and antialiases")
     inside = np.ones([1] * x.rank, bool)
     for axis in resize_factors(node):
         indices, weights = _taps(node, axis)

@@ -232,7 +232,25 @@ EXAMPLES = {
             opset=17,
         )
     ],
-    "free_beside_fixed": [image("y = Concat<axis = 1>(x, c)", "float[2,1,64] c = {?}", "n,2,w", opset=13)],
+    "flat_depthwise": [
+        image(
+            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
+            "float[2,1,3,3] w = {?}",
+            "2,2,1,75",
+        )
+    ],
+    "inferred_head_count": [
+        image(
+            " ".join(f"{n}1 = MatMul(x, w{n}) {n}2 = Add(b{n}, {n}1) {n}3 = Reshape({n}2, heads)" for n in "qkv")
+            + """ q = Transpose<perm = [0, 2, 1, 3]>(q3) k = Transpose<perm = [0, 2, 3, 1]>(k3) v = Transpose<perm = [0, 2, 1, 3]>(v3)
+            qs = Mul(q, c) ks = Mul(k, c) s = MatMul(qs, ks) p = Softmax<axis = -1>(s) o = MatMul(p, v)
+            t = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(t, merged)""",
+            ", ".join(f"float[8,8] w{n} = {{?}}, float[8] b{n} = {{?}}" for n in "qkv")
+            + ", int64[4] heads = {1, 6, -1, 4}, int64[3] merged = {1, 6, -1}, float c = {0.1}",
+            "1,6,8",
+            opset=16,
+        )
+    ],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],

@@ -180,12 +180,3 @@ def mismatch_at_import(node: Node) -> bool:
 def early_free_sizes(node: Node) -> bool:
     """These operators cannot be set up on a free dimension."""
     return True
-
-
-@limit(Effect.REFUSED, "Concat", when=has_free_sizes, since="5")
-def free_beside_fixed(node: Node) -> bool:
-    """A free dimension cannot stand beside a fixed one that it has to equal."""
-    axis = node["axis"] % node.output.rank
-    return any(
-        len({isinstance(x.shape[a], int) for x in node.inputs}) > 1 for a in range(node.output.rank) if a != axis
-    )

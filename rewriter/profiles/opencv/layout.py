@@ -104,3 +104,11 @@ def space_to_depth_order(node: Node) -> bool:
 def crop_and_copy(node: Node) -> bool:
     """Padding that copies elements takes them from before the cropping."""
     return node["mode"] != "constant" and bool((node["pads"].data < 0).any())
+
+
+@limit(Effect.REFUSED, "Reshape", since="5")
+def inferred_head_count(node: Node) -> bool:
+    """Attention is merged into one layer, which takes a -1 in the shape of its heads for their number."""
+    source, shape = node.inputs[0].producer, node["shape"]
+    is_projection = source is not None and source.op in ("Add", "MatMul") and shape.is_constant and shape.size == 4
+    return is_projection and -1 in shape.data[2:]

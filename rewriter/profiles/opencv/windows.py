@@ -165,20 +165,26 @@ def volume(node: Node) -> bool:
     return node.inputs[0].rank != 4
 
 
+def _is_padded_depthwise(node: Node) -> bool:
+    x = node.inputs[0]
+    is_depthwise = x.rank == 4 and node["group"] == x.shape[1] == node.output.shape[1]
+    return is_depthwise and max(node["kernel_shape"]) == 3 and any(padding(node)[0])
+
+
+@limit(Effect.WRONG, "Conv", since="4.5", until="4.6")
+def flat_depthwise(node: Node) -> bool:
+    """A padded depthwise 3x3 Conv reads past an image that is lower than its kernel."""
+    if not _is_padded_depthwise(node):
+        return False
+    height = node.inputs[0].shape[2]
+    return isinstance(height, Dim) or height < spans(node)[0]
+
+
 @limit(Effect.WRONG, "Conv", since="4.7", until="4.14")
 def narrow_depthwise(node: Node) -> bool:
     """A padded depthwise 3x3 Conv goes wrong at the edges of a small image."""
-    x, is_depthwise = node.inputs[0], node["group"] == node.inputs[0].shape[1] == node.output.shape[1]
-    return (
-        is_depthwise
-        and x.rank == 4
-        and max(node["kernel_shape"]) == 3
-        and any(padding(node)[0])
-        and (
-            set(node["strides"] + node["dilations"]) != {1}
-            or not all(isinstance(size, int) and size > 2 for size in x.shape[2:])
-        )
-    )
+    is_roomy = all(isinstance(size, int) and size > 2 for size in node.inputs[0].shape[2:])
+    return _is_padded_depthwise(node) and not (is_roomy and set(node["strides"] + node["dilations"]) == {1})
 
 
 @limit(Effect.WRONG, "ConvTranspose", until="4.1.0")
