@@ -168,10 +168,12 @@ def check(model: ModelSource, target: TargetSource) -> CheckReport:
         if not blockers:
             return CheckReport(backend.name, True, True, (), tuple(backend.notices(file.proto)))
         outcome = fit(file, Request(backend))
-    lasting = {blocker.output: blocker for blocker in outcome.blockers}
+    lasting = {blocker.output or blocker.limit: blocker for blocker in outcome.blockers}
     advised = [
-        replace(b, advice=lasting.pop(b.output).advice) if b.output in lasting else replace(b, mendable=True)
-        for b in blockers
+        replace(blocker, advice=same.advice)
+        if (same := lasting.pop(blocker.output or blocker.limit, None))
+        else replace(blocker, mendable=True)
+        for blocker in blockers
     ]
     return CheckReport(
         backend.name,

@@ -24,8 +24,9 @@ from .pins import describe_free_inputs, pin_batch
 from .reading import default_opset
 from .reports import Blocker
 from .rewriting import Exactness, Rule
-from .target import Evidence, Target
+from .target import Effect, Evidence, Target
 
+_LAST_RESORT = " Export the model without it, or add a rule with --rules."
 _ANY_BACKEND = Target("its own opset", "Whatever can be written down", Evidence.DOCUMENTED)
 
 
@@ -60,8 +61,11 @@ def fit(file: ModelFile, request: Request) -> Outcome:
             outcome.job.notices += filter(None, [notice, _frozen_notice(outcome.job.model.frozen)])
             return outcome
     if free := describe_free_inputs(outcome.job.model):
-        hint = f"Some dimensions are free, which rules out most rewrites: fix them with {free}."
-        outcome.blockers = [replace(blocker, advice=hint) for blocker in outcome.blockers]
+        reason, effect = "Some dimensions are free, which rules out most rewrites.", str(Effect.UNTESTED)
+        hint = Blocker(
+            "", "model", "", "free_dimensions", reason, effect, str(Evidence.INFERRED), f"Fix them with {free}."
+        )
+        outcome.blockers = [*(replace(b, advice=b.advice.removesuffix(_LAST_RESORT)) for b in outcome.blockers), hint]
     return outcome
 
 
@@ -108,7 +112,7 @@ def _attempt(file: ModelFile, request: Request) -> Outcome:
 def _advised(blocker: Blocker, job: Job) -> Blocker:
     why = job.advice.get(blocker.output)
     cause = f"No rule mends it here: {why}." if why else "No rule mends it."
-    return replace(blocker, advice=f"{cause} Export the model without it, or add a rule with --rules.")
+    return replace(blocker, advice=cause + _LAST_RESORT)
 
 
 def _apply_in_all_scopes(job: Job, graph: Graph, rules: RuleSet) -> None:

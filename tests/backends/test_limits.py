@@ -12,7 +12,7 @@ from rewriter.model import Pins
 from rewriter.profiles import find_target
 from rewriter.profiles import opencv as profile
 from rewriter.runtime import RuntimeRefusal
-from rewriter.target import Effect, Evidence, parse_release
+from rewriter.target import Effect, Evidence, Target, parse_release
 from rewriter.verification import Reference, verify_on_backend
 
 from ..models import parse
@@ -37,7 +37,7 @@ def outcome(model, backend):
 @pytest.mark.parametrize("name", [name for name in LIMITS if name not in SHOWN_BELOW])
 def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
     limit, seen = LIMITS[name], set()
-    alone = profile.target_with(limit)
+    alone = Target(name, "Any operator, and only this limit", limit.evidence, limits=(limit,))
     for model in EXAMPLES[name]:
         assert name in [blocker.limit for blocker in rewriter.check(model, alone).blockers]
     for release in WHEELS:

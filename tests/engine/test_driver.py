@@ -95,11 +95,11 @@ def test_a_wrong_shape_is_refused(shapes, message):
 
 
 def test_a_pinned_value_picks_the_branch():
-    model = parse("""(float[2,3] x, int64 sr) => (float[2,3] y) <int64 usual = {16000}> { c = Equal(sr, usual)
+    model = parse("""(float[2,3] x, int64 sr, float[2,n] unsized) => (float[2,3] y) <int64 usual = {16000}> { c = Equal(sr, usual)
         y = If(c) <then_branch = a () => (float[2,3] p) { p = Abs(x) }, else_branch = b () => (float[2,3] q) { q = Neg(x) }> }""")
-    with pytest.raises(UnsupportedModelError, match="--input-value sr=16000"):
+    with pytest.raises(UnsupportedModelError, match=r"(?s)--input-value sr=16000.*--input-shape unsized:2,N"):
         rewrite(model, OPENCV)
-    result = rewrite(model, OPENCV, input_values={"sr": 16000})
+    result = rewrite(model, OPENCV, input_values={"sr": 16000, "unsized": np.ones((2, 2))})
     assert (operators(result), [value.name for value in result.graph.input]) == (["LeakyRelu"], ["x"])
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from ...target import Evidence, Limit, Release, Target, limits_in, parse_release, spell_release
+from ...target import Evidence, Release, Target, limits_in, parse_release, spell_release
 from . import arithmetic, files, free_sizes, fusion, layout, tensors, windows
 from .calling import calling_advice
 from .operators import operators_in
@@ -79,8 +79,3 @@ def nearest_target(name: str) -> Target | None:
     target = _BY_RELEASE[min((known for known in _NAMES if len(known) == 2 + is_line_known), key=distance)]
     caveat = f"{name} has not been run, so {target.name} stands in for it. Check with `rewriter verify --on opencv`."
     return replace(target, caveat=caveat)
-
-
-def target_with(limit: Limit) -> Target:
-    """Any operator, and only this limit."""
-    return Target(limit.name, limit.reason, limit.evidence, limits=(limit,), ignores_overrides=True)
