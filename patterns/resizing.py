@@ -62,6 +62,7 @@ def resize_by_plain_scales(node: Node, x: Value) -> Value | None:
 @rule("Resize(x, *_, mode='linear', antialias=antialias, coordinate_transformation_mode=method, **_)")
 def resize_linear_in_plain_form(node: Node, x: Value, antialias: int, method: str) -> Sequence[Value] | None:
     """half_pixel is pytorch_half_pixel if no result has length 1, and `antialias` does nothing when enlarging."""
+    require(x.dtype.kind == "f")
     factors = resize_factors(node)
     if method == "half_pixel" and all(node.output.shape[axis] != 1 for axis in factors):
         method = "pytorch_half_pixel"
@@ -86,7 +87,7 @@ def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
     factors = resize_factors(node)
     if (x.rank == 4 and set(factors) <= {2, 3}) or node["coordinate_transformation_mode"] == "tf_crop_and_resize":
         return None
-    require(node["keep_aspect_ratio_policy"] == "stretch")
+    require(node["keep_aspect_ratio_policy"] == "stretch" and (x.dtype.kind == "f" or node["mode"] == "nearest"))
     for axis, factor in factors.items():
         (before, length, after), shape = (
             around(x.shape, axis),

@@ -1,5 +1,7 @@
 """Hypothesis strategies for ONNX models: single operators in all their forms, and whole networks."""
 
+from random import Random
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -18,7 +20,8 @@ FREE_AXES = (
 TYPES = (np.float32,) * 6 + (np.float64, np.float16, np.int64, np.int32, np.uint8)
 
 # Only a seed is drawn. A generator makes hundreds of choices, most of which depend on values computed so far.
-seeds = st.randoms(use_true_random=True)
+# It is drawn bit by bit, since Hypothesis mixes constants from whatever source is loaded into its integers.
+seeds = st.tuples(*[st.booleans()] * 40).map(lambda bits: Random(sum(bit << place for place, bit in enumerate(bits))))
 
 
 def random_opset(random, oldest=9):

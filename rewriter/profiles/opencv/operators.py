@@ -15,7 +15,7 @@ _SINCE = {
     "4.5.1": "Cast Pow ReduceMax ReduceMean ReduceSum Resize Split Squeeze",
     "4.5.5": FUNCTIONS,
     "4.6.0": "DepthToSpace Min Reciprocal SpaceToDepth",
-    "4.14.0": "CumSum Gelu GroupNormalization LayerNormalization Mean Shrink Sign Tile",
+    "4.14.0": "CumSum Gelu GroupNormalization LayerNormalization Shrink Sign Tile",
     "5.1.0": """And ArgMax ArgMin Det Equal Expand Gather Greater GreaterOrEqual GridSample IsInf IsNaN Less LessOrEqual
         LpNormalization Mish Mod Not Or RMSNormalization ReduceL1 ReduceL2 ReduceMin ReduceProd
         ReduceSumSquare RoiAlign ScatterND TopK Unique Where Xor""",
