@@ -31,7 +31,11 @@ def padding(node: Node) -> tuple[list[int], list[int]]:
         if node.op == "ConvTranspose":
             totals.append(int((size - 1) * stride + span + node["output_padding"][axis] - node.output.shape[2 + axis]))
         else:
-            totals.append(max(span - ((size % stride or stride) if stride > 1 else 1), 0))
+            total = span - ((size % stride or stride) if stride > 1 else 1)
+            require(
+                total > -2 or "Pool" not in node.op, "its SAME padding is negative, which runtimes read differently"
+            )
+            totals.append(max(total, 0))
     small = [max(total, 0) // 2 for total in totals]
     large = [total - half for total, half in zip(totals, small, strict=True)]
     if node["auto_pad"] == "SAME_UPPER":

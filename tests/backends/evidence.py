@@ -185,7 +185,10 @@ EXAMPLES = {
         resize('mode = "nearest", coordinate_transformation_mode = "half_pixel"', 0.5, "1,2,4,6")
     ],
     "whole_offset_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[1,2,5,6] c = {{?}}")],
-    "weights_also_an_operand": [image("t = Add(x, w) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3")],
+    "weights_also_an_operand": [
+        image("t = InstanceNormalization<epsilon = 0.001>(x, s, o) y = BatchNormalization(t, s, o, m, v)", NORM),
+        image("t = Add(x, w) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3"),
+    ],
     "window_in_the_padding": [
         image(
             "y = MaxPool<kernel_shape = [1, 1], strides = [2, 2], ceil_mode = 1>(x)",

@@ -220,6 +220,12 @@ def test_a_conv_transpose_may_shrink_an_axis():
     assert_equivalent(model, rewrite(model, OPENCV))
 
 
+def test_a_pool_with_negative_same_padding_is_declined():
+    pool = 'AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [3, 3]>'
+    with pytest.raises(UnsupportedModelError, match="SAME padding is negative"):
+        rewrite(parse(f"(float[1,2,3,3] x) => (y) {{ y = {pool}(x) }}"), OPENCV, verify=False)
+
+
 def test_free_dimensions_compare_by_what_they_must_be():
     h, w = Dim.named("h"), Dim.named("w")
     assert (h + 2 - 3) // 1 + 1 == h

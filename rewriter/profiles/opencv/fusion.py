@@ -110,10 +110,10 @@ def whole_offset_after_channels(value: Value, reader: Node) -> bool:
 
 @limit(Effect.REFUSED, scope=Scope.EDGE, since="4.7", until="4.14")
 def weights_also_an_operand(value: Value, reader: Node) -> bool:
-    """Arithmetic turns a constant into a layer, and other nodes can then no longer read it as weights."""
+    """Some operators turn a constant into a layer, and others can then no longer read it as weights."""
     if not value.is_constant or value.uses < 2 or reader.op in _MAKE_LAYERS:
         return False
-    return any(other.op in _MAKE_LAYERS for other in value.readers)
+    return value.dtype.kind == "f" and any(other.op != reader.op for other in value.readers)
 
 
 @limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.14")
