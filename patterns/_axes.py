@@ -153,3 +153,8 @@ def at_run_time(constant: Value, anchor: Value) -> Value:
     padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform else 0)
     filled = narrow(padded, 1, 1, count + 1)
     return reshape(filled if is_uniform else filled + data.reshape(1, count), constant.shape)
+
+
+def per_channel(x: Value, parameter: Value) -> Value:
+    """The parameter, shaped to broadcast along the channels of `x`."""
+    return reshape(parameter, [*parameter.shape, *[1] * (x.rank - 2)])

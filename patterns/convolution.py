@@ -10,14 +10,10 @@ from rewriter.dims import product
 from rewriter.folding import require_constant_size
 from rewriter.windows import padding, spans
 
-from ._axes import concat, pad, pad_axis, reshape, take_range, with_length
+from ._axes import concat, pad, pad_axis, per_channel, reshape, take_range, with_length
 
 _MAX_TAPS = 256  # Unfolding copies the input once for each element of the kernel.
 _PER_AXIS = ("kernel_shape", "strides", "dilations")
-
-
-def _per_channel(bias: Value, rank: int) -> Value:
-    return reshape(bias, [*bias.shape, *[1] * (rank - 2)])
 
 
 @rule("(Conv | ConvTranspose | MaxPool | AveragePool | LpPool)(*_, **_)", exactness="exact")
@@ -58,7 +54,7 @@ def window_in_two_dimensions(node: Node, x: Value, *others: Value) -> Value | No
 @rule("(Conv | ConvTranspose)(x, weights, bias, **_)")
 def add_bias_after(node: Node, x: Value, weights: Value, bias: Value) -> Value | None:
     """A bias is added to each channel of the result."""
-    return None if bias.is_constant else rebuild(node, x, weights, None)[0] + _per_channel(bias, x.rank)
+    return None if bias.is_constant else rebuild(node, x, weights, None)[0] + per_channel(x, bias)
 
 
 @rule("(Conv | ConvTranspose)(x, weights, *_, dilations=dilations, **_)")
@@ -82,7 +78,7 @@ def crop_after_conv_transpose(node: Node, x: Value, weights: Value, bias: Value 
     none, grows = [0] * len(before), max(ends) > 0
     result = rebuild(node, x, weights, None if grows else bias, pads=none * 2, output_padding=none)[0]
     result = op.Pad(result, [0, 0, *(-width for width in before), 0, 0, *ends])
-    return result + _per_channel(bias, x.rank) if bias and grows else result
+    return result + per_channel(x, bias) if bias and grows else result
 
 
 @rule(
@@ -124,7 +120,7 @@ def conv_by_matmul(node: Node, x: Value, weights: Value, bias: Value | None, gro
     depth = channels // groups * len(patches)
     columns = reshape(concat(patches, 2), [batch, groups, depth, product(places)])
     result = reshape(reshape(weights, [groups, filters // groups, depth]) @ columns, node.output.shape)
-    return result + _per_channel(bias, x.rank) if bias else result
+    return result + per_channel(x, bias) if bias else result
 
 
 @rule("Col2Im(x, image, block, dilations=dilations, pads=pads, strides=strides)")

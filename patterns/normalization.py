@@ -5,7 +5,7 @@ import numpy as np
 from rewriter import Node, Value, op, require, rule
 from rewriter.dims import Size, product
 
-from ._axes import expand, move_axis, pad_axis, reshape
+from ._axes import expand, move_axis, pad_axis, per_channel, reshape
 from ._numbers import step
 
 _SOFTMAX = "(Softmax | LogSoftmax | Hardmax)"
@@ -31,10 +31,6 @@ def _standardized(x: Value, rows: Size, epsilon: float) -> Value:
     require(x.dtype == np.float32)
     channels = reshape(x, [1, rows, 1, product(x.shape) // rows])
     return reshape(op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape)
-
-
-def _per_channel(x: Value, parameter: Value) -> Value:
-    return reshape(parameter, [*parameter.shape, *[1] * (x.rank - 2)])
 
 
 @rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")
@@ -66,7 +62,7 @@ def group_norm_by_instance_norm(
     """GroupNormalization is InstanceNormalization with each group as a channel, then a scale and a bias."""
     y = _standardized(x, x.shape[0] * groups, epsilon)
     y = reshape(y, [x.shape[0], groups, product(x.shape[1:]) // groups]) if per_group else y
-    return reshape(y * _per_channel(y, scale) + _per_channel(y, bias), x.shape)
+    return reshape(y * per_channel(y, scale) + per_channel(y, bias), x.shape)
 
 
 @rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")
@@ -74,7 +70,7 @@ def instance_norm_of_one_image(x: Value, scale: Value, bias: Value, epsilon: flo
     """The channels of a batch are normalized like those of one image."""
     batch, channels = x.shape[:2]
     if not (scale.is_constant and bias.is_constant):
-        return _standardized(x, batch * channels, epsilon) * _per_channel(x, scale) + _per_channel(x, bias)
+        return _standardized(x, batch * channels, epsilon) * per_channel(x, scale) + per_channel(x, bias)
     if batch == 1:
         return None
     image = reshape(x, [1, batch * channels, 1, product(x.shape[2:])])
@@ -88,7 +84,7 @@ def instance_norm_by_moments(x: Value, scale: Value, bias: Value, epsilon: float
     axes = list(range(2, x.rank))
     centred = x - op.ReduceMean(x, axes)
     inverse = (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
-    return centred * (inverse * _per_channel(x, scale)) + _per_channel(x, bias)
+    return centred * (inverse * per_channel(x, scale)) + per_channel(x, bias)
 
 
 @rule("BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=_)")
@@ -96,7 +92,7 @@ def batch_norm_to_affine(x: Value, scale: Value, bias: Value, mean: Value, varia
     """At inference, BatchNormalization is a factor and an offset for each channel."""
     require(len({value.dtype for value in (x, scale, mean)}) == 1)
     factor = scale / op.Sqrt(variance + epsilon)
-    return x * _per_channel(x, factor) + _per_channel(x, bias - mean * factor)
+    return x * per_channel(x, factor) + per_channel(x, bias - mean * factor)
 
 
 @rule("LpNormalization(x, axis=axis, p=p)")
