@@ -49,3 +49,15 @@ def errors(actual: Any, reference: Any) -> tuple[Array, Array]:
 def tolerance_for(dtype: np.dtype[Any]) -> float:
     """A half-precision float has only three digits, so a few of its own steps have to pass."""
     return 10 * TOLERANCE if dtype.itemsize == 2 and dtype.kind not in "iu" else TOLERANCE
+
+
+def difference(actual: Array, reference: Array) -> tuple[float | None, str] | None:
+    """The largest error, if the shapes agree, and a phrase for it. None if the two count as equal."""
+    if actual.shape != reference.shape:
+        return None, f"has the shape {list(actual.shape)} instead of {list(reference.shape)}"
+    absolute, shares = errors(actual, reference)
+    if (shares <= tolerance_for(reference.dtype)).all():
+        return None
+    error = float(absolute.max())
+    scale = "" if reference.dtype.kind in "OUS" else f", in values up to {float(np.abs(reference).max()):.3g}"
+    return error, f"is off by {error:.3g}{scale}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from .agreement import errors, tolerance_for
+from .agreement import difference
 from .dataflow import Dataflow
 from .errors import Declined, Interruption, require
 from .folding import RANDOM, evaluate
@@ -41,13 +41,5 @@ class Audit:
         for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
             wanted = self._values(old) if new and node.needs(index) else None
             actual = self._values(new) if new and wanted is not None else None
-            if actual is None or wanted is None:
-                continue
-            if actual.shape != wanted.shape:
-                problem = f"gives the shape {list(actual.shape)} for {list(wanted.shape)}"
-            else:
-                absolute, shares = errors(actual, wanted)
-                is_equal = (shares <= tolerance_for(wanted.dtype)).all()
-                problem = "" if is_equal else f"changes the result by {absolute.max():.3g}"
-            if problem:
-                raise RuleAtFault(f"The rule {rule.name} is at fault: at {describe(node)} it {problem}.")
+            if actual is not None and wanted is not None and (found := difference(actual, wanted)):
+                raise RuleAtFault(f"The rule {rule.name} is at fault: its result at {describe(node)} {found[1]}.")

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -25,7 +26,7 @@ from .errors import UsageError
 from .feeds import Feed
 from .graph import Array
 from .pins import fed_inputs
-from .profiles.opencv.calling import as_blob, with_leading_axes_taken_off
+from .profiles.opencv.calling import as_blob, as_returned, with_leading_axes_taken_off
 
 LIBRARIES = {"opencv": "cv2", "onnxruntime": "onnxruntime"}
 DEFAULT_TIMEOUT = 120.0  # Seconds for one model.
@@ -108,6 +109,20 @@ class Backend:
             )
         return answer
 
+    def results(
+        self, model: onnx.ModelProto, feeds: Sequence[Feed], wanted: Sequence[Sequence[Any]]
+    ) -> list[list[Array]]:
+        """The outputs for each feed, in the form of the wanted ones where it is only that that differs."""
+        results: list[list[Array]] = []
+        for _, alike in groupby(feeds, lambda feed: [value.shape for value in feed.values()]):
+            results += self.run(model, list(alike))
+        if self.library != "opencv":
+            return results
+        return [
+            [as_returned(a, b) if isinstance(b, np.ndarray) else a for a, b in zip(got, want, strict=True)]
+            for got, want in zip(results, wanted, strict=True)
+        ]
+
     def run(self, model: onnx.ModelProto, feeds: Sequence[Feed]) -> list[list[Array]]:
         """The outputs for each feed, as the backend gives them. It loads the model once."""
         inputs = list(fed_inputs(model))
@@ -115,7 +130,7 @@ class Backend:
         if self.library == "opencv":
             model = with_leading_axes_taken_off(model, feeds[0], self.release)
             arrays = [[as_blob(array, self.release) for array in feed] for feed in arrays]
-        if self._process is None or self._process.poll() is not None or sys.platform != "linux":
+        if self._process is None or self._process.poll() is not None:
             self._stop()
             self._start()
         assert self._process and self._process.stdin
@@ -126,7 +141,11 @@ class Backend:
             for index, feed in enumerate(arrays):
                 np.savez(folder / f"feed{index}.npz", *feed)
             print(json.dumps(folder.name), file=self._process.stdin, flush=True)
-            self._answer(self._timeout)
+            try:
+                self._answer(self._timeout)
+            finally:
+                if sys.platform != "linux":  # There, a process runs only one model.
+                    self._stop()
             return [_read_arrays(folder / f"result{index}.npz") for index in range(len(feeds))]
 
 

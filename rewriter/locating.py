@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .agreement import errors, tolerance_for
+from .agreement import difference
 from .backend import Backend, BackendFailure
 from .feeds import Feed
 from .graph import Array
@@ -24,7 +24,6 @@ from .reports import Fault
 from .runtime import RuntimeRefusal, Session
 from .schemas import onnx_type
 from .scopes import Names, defined_names, in_running_order, names_read
-from .verification import results_on
 from .writing import copy_fields
 
 _MAX_NEIGHBOURS = 8  # Beyond so many nodes, the model that shows a fault is all that comes before it.
@@ -122,21 +121,12 @@ class Locator:
         for declared, array in zip(model.graph.output, wanted, strict=True):
             declared.CopyFrom(_declaration(declared.name, array))
         try:
-            (got,) = results_on(self._backend, model, [feed], [wanted])
+            (got,) = self._backend.results(model, [feed], [wanted])
         except BackendFailure as failure:
             return _Failure(model, feed, None, f"fails: {failure}")
         for actual, reference in reversed(list(zip(got, wanted, strict=True))):
-            if actual.shape != reference.shape:
-                return _Failure(
-                    model,
-                    feed,
-                    None,
-                    f"has the shape {list(actual.shape)} instead of {list(reference.shape)}",
-                )
-            absolute, shares = errors(actual, reference)
-            if (shares > tolerance_for(reference.dtype)).any():
-                error, largest = float(absolute.max()), float(np.abs(reference).max())
-                return _Failure(model, feed, error, f"is off by {error:.3g}, in values up to {largest:.3g}")
+            if found := difference(actual, reference):
+                return _Failure(model, feed, *found)
         return None
 
     def _cut(

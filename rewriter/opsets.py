@@ -18,6 +18,7 @@ from .dims import Dim, is_static
 from .errors import Declined, require
 from .graph import Absent, Node, Value
 from .schemas import NEWEST_OPSET, Signature, attribute_value, make_attribute, signature
+from .scopes import qualified_name
 
 RENAMED_OPERATORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _RENAMED_OPERANDS = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
@@ -55,7 +56,7 @@ def former_attributes(op: str) -> list[str]:
 
 def read_node(proto: onnx.NodeProto, inputs: list[Value], outputs: list[Value], opset: int) -> Node:
     attrs = {a.name: attribute_value(a) for a in proto.attribute if proto.op_type != "Constant"}
-    op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+    op = qualified_name(proto)
     if written := signature(op, opset):
         op = RENAMED_OPERATORS.get(op, op)
         _modernize(op, written, inputs, attrs)

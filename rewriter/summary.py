@@ -10,7 +10,7 @@ import onnx
 from .pins import fed_inputs
 from .reports import ModelSummary, TensorSummary
 from .schemas import numpy_type
-from .scopes import all_graphs
+from .scopes import all_graphs, qualified_name
 
 
 def summarize(proto: onnx.ModelProto) -> ModelSummary:
@@ -25,7 +25,7 @@ def summarize(proto: onnx.ModelProto) -> ModelSummary:
         ir_version=proto.ir_version,
         opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
-        operators=dict(Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes).most_common()),
+        operators=dict(Counter(map(qualified_name, nodes)).most_common()),
         weight_bytes=sum(math.prod(t.dims) * numpy_type(t.data_type).itemsize for t in weights),
     )
 

@@ -14,6 +14,7 @@ import onnx
 from .errors import Declined
 from .graph import Node
 from .opsets import spell
+from .scopes import all_graphs, qualified_name
 
 Release: TypeAlias = tuple[int, ...]
 
@@ -109,15 +110,24 @@ class Target:
     evidence: Evidence
     operators: frozenset[str] | None = None  # None where the list is not known.
     limits: tuple[Limit, ...] = ()
+    known_operators: frozenset[str] = frozenset()  # With no list: those known to work. Others are "not checked".
     max_opset: int | None = None
+    max_ir: int | None = None
     preferred_opsets: tuple[int | None, ...] = (None,)  # A model gets the one that suits it best. None is its own.
     ignores_overrides: bool = False  # Whether it reads an input that has an initializer as a constant.
     exact_integers: int | None = None  # If it computes integers as floats: the largest that those hold.
-    caveat: str = ""  # Shown with every result, where the target only stands in for the one asked for.
+    caveat: str = ""  # Shown with every result: what was not run, and what the target rests on instead.
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
 
     def notices(self, model: onnx.ModelProto) -> list[str]:
-        return [*filter(None, [self.caveat]), *self.advice(model)]
+        return [*filter(None, [self.caveat, self._unchecked(model)]), *self.advice(model)]
+
+    def _unchecked(self, model: onnx.ModelProto) -> str:
+        if self.operators is not None or not self.limits:
+            return ""
+        used = {qualified_name(node) for graph in all_graphs(model.graph) for node in graph.node}
+        unknown = sorted(used - self.known_operators - {"Constant"})
+        return f"Not checked, as it is not known whether {self.name} has them: {', '.join(unknown)}." if unknown else ""
 
     def for_model(self, model: onnx.ModelProto) -> Target:
         """Without the limits that do not concern this model."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from .feeds import Feed, FeedMaker, FeedSource, read_feed
 from .graph import Array
 from .model import Pins
 from .pins import declared_sizes, fed_inputs
-from .profiles.opencv.calling import as_returned
 from .reports import OutputAgreement, Verification
 from .runtime import RuntimeRefusal, Session
 
@@ -158,26 +156,10 @@ def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verif
 
 def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend: Backend) -> Verification:
     names = [value.name for value in candidate.graph.output]
-    wanted = [
-        [dict(zip(reference.names, run.outputs, strict=True)).get(name) for name in names] for run in reference.runs
-    ]
+    by_name = [dict(zip(reference.names, run.outputs, strict=True)) for run in reference.runs]
+    wanted = [[outputs.get(name) for name in names] for outputs in by_name]
     try:
-        results = results_on(backend, candidate, [run.feed for run in reference.runs], wanted)
+        results = backend.results(candidate, [run.feed for run in reference.runs], wanted)
     except BackendFailure as error:
         return replace(reference.failure(f"It fails on {backend}: {error}"), backend=str(backend))
     return replace(reference.compare(names, results), backend=str(backend))
-
-
-def results_on(
-    backend: Backend, model: onnx.ModelProto, feeds: Sequence[Feed], wanted: Sequence[Sequence[Any]]
-) -> list[list[Array]]:
-    """What the backend gives for each feed, in the form of the wanted outputs where it is only that that differs."""
-    results: list[list[Array]] = []
-    for _, alike in groupby(feeds, lambda feed: [value.shape for value in feed.values()]):
-        results += backend.run(model, list(alike))
-    if backend.library != "opencv":
-        return results
-    return [
-        [as_returned(a, b) if isinstance(b, np.ndarray) else a for a, b in zip(got, want, strict=True)]
-        for got, want in zip(results, wanted, strict=True)
-    ]

@@ -18,7 +18,7 @@ def table(header, rows):
 
 
 def operators_page():
-    lines = [target for target in rewriter.targets() if target.name.count(".") == 1]
+    lines = [target for target in opencv.TARGETS if target.name.count(".") == 1]
     rooted = {op for rule in rewriter.rules() if rule.stage != "simplify" for op in rule.pattern.operators}
 
     def cell(op, target):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import pkgutil
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,7 +18,9 @@ TargetSource: TypeAlias = Target | str | os.PathLike[str]
 
 
 def builtin_targets() -> tuple[Target, ...]:
-    return opencv.TARGETS
+    """Each family is a module beside this one, which holds its TARGETS."""
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    return tuple(target for module in modules for target in getattr(module, "TARGETS", ()))
 
 
 def find_target(source: TargetSource) -> Target:

@@ -1,17 +1,9 @@
-"""The real OpenCV releases, each installed on first use into an environment of its own."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
-from filelock import FileLock
-from uv import find_uv_bin
+"""The real OpenCV releases."""
 
 from rewriter.backend import Backend
 
-CACHE = Path(os.environ.get("REWRITER_TEST_CACHE", Path.home() / ".cache" / "rewriter-tests"))
+from .environments import python_with
+
 WHEELS = {  # release: (the wheel's version, a Python that it exists for)
     "4.1.0": ("4.1.0.25", "3.7"),
     "4.1.1": ("4.1.1.26", "3.7"),
@@ -31,53 +23,8 @@ WHEELS = {  # release: (the wheel's version, a Python that it exists for)
 TIMEOUT = 60
 
 
-class Unavailable(Exception):
-    """The release cannot be installed on this machine."""
-
-
 def releases_of(target):
     return [release for release in WHEELS if f"opencv-{release}.".startswith(f"{target}.")]
-
-
-def _run(*command):
-    result = subprocess.run(command, capture_output=True, text=True, check=False, cwd=CACHE)
-    if result.returncode:
-        raise Unavailable(f"{' '.join(map(str, command))}: {result.stderr.strip()}")
-    return result.stdout.strip()
-
-
-def _base_python(version):
-    """One that is installed, by pyenv or otherwise, or else one that uv downloads."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    if found := next(pyenv.glob(f"versions/{version}.*/bin/python"), None):
-        return found
-    try:
-        return _run(find_uv_bin(), "python", "find", "--system", version)
-    except Unavailable:
-        _run(find_uv_bin(), "python", "install", "--no-bin", version)
-        return _run(find_uv_bin(), "python", "find", "--system", version)
-
-
-def python_with(release):
-    wheel, version = WHEELS[release]
-    folder = CACHE / f"opencv-{wheel}"
-    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / f"{wheel}.lock"):
-        if not (folder / "ready").exists():
-            _run(_base_python(version), "-m", "venv", "--clear", folder)
-            numpy = "numpy" if version == "3.11" else "numpy<2"
-            _run(
-                python,
-                "-m",
-                "pip",
-                "install",
-                "--only-binary=:all:",
-                f"opencv-python-headless=={wheel}",
-                numpy,
-            )
-            (folder / "ready").touch()
-    return python
 
 
 class Releases:
@@ -87,12 +34,9 @@ class Releases:
         self._stack, self._running = stack, {}
 
     def python(self, release):
-        try:
-            return python_with(release)
-        except Unavailable as error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip(f"OpenCV {release} cannot be installed here: {error}")
+        wheel, version = WHEELS[release]
+        numpy = "numpy" if version == "3.11" else "numpy<2"
+        return python_with(f"opencv-{wheel}", version, f"opencv-python-headless=={wheel}", numpy)
 
     def __getitem__(self, release):
         if release not in self._running:

@@ -182,7 +182,7 @@ def test_a_rule_that_changes_the_numbers_is_named_among_those_that_do_not():
     def sloppy(x):
         return op.Softsign(x)
 
-    with pytest.raises(VerificationError, match=r"The rule sloppy is at fault: at Tanh 't'"):
+    with pytest.raises(VerificationError, match=r"The rule sloppy is at fault: its result at Tanh 't'"):
         rewrite(unary("a = Abs(x) t = Tanh(a) y = Sqrt(t)"), "opencv-4.5", rules=[sloppy])
 
 
