@@ -23,7 +23,17 @@ def run(graph: Graph, job: Job) -> int:
     for node in overflowing:
         name = node.output.name
         job.blockers.append(
-            Blocker(node.name or name, node.op, name, "large_integers", reason, Effect.WRONG, Evidence.RAN, advice)
+            Blocker(
+                node.name or name,
+                node.op,
+                name,
+                "large_integers",
+                reason,
+                Effect.WRONG,
+                Evidence.RAN,
+                advice,
+                origin=node.origin,
+            )
         )
     if bound < largest:
         job.notices.append(

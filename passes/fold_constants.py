@@ -8,16 +8,19 @@ from rewriter.errors import Declined
 from rewriter.folding import MAX_OPTIONAL_BYTES, fold, is_foldable
 from rewriter.graph import Graph
 from rewriter.inference import sweep
-from rewriter.inlining import inline_subgraph
+from rewriter.inlining import inline_known_branch
 from rewriter.job import Job, is_in_vain
 
 
 def run(graph: Graph, job: Job) -> int:
-    count = 0
+    count, expansions = 0, job.rules_of("expand")
     for node in reversed(list(graph)):
         graph.remove_if_unread(node)
     with job.building(graph):
         for node in sweep(graph):
+            # Here, since shapes before it have to be folded first, and those behind it cannot be until it is gone.
+            if any(job.is_refused(node) and job.try_rule(rule, node, graph) for rule in expansions.rooted_at(node.op)):
+                continue
             with suppress(Declined):
                 if (results := _known_results(node)) and not is_in_vain(node, results):
                     graph.replace(node, results)
@@ -27,9 +30,7 @@ def run(graph: Graph, job: Job) -> int:
 
 
 def _known_results(node: Node) -> Sequence[Value | None]:
-    if node.op == "If" and node.inputs[0].is_constant:
-        return inline_subgraph(node, "then_branch" if node.inputs[0].data.item() else "else_branch")
     # Quantized weights stay small for as long as the target can read them.
     if is_foldable(node) and node.op != "DequantizeLinear":
         return fold(node, MAX_OPTIONAL_BYTES)
-    return ()
+    return inline_known_branch(node)

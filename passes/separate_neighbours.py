@@ -12,6 +12,7 @@ _SEPARATORS: tuple[Callable[[Value], Value], ...] = (
     lambda x: op.Identity(x),
     lambda x: op.Reshape(x, x.sizes),
     lambda x: op.Transpose(x, perm=range(x.rank)),
+    lambda x: op.Reshape(x, [0] * x.rank),
 )
 
 

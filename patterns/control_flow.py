@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Value, op, require, rule
-from rewriter.inlining import inline_subgraph
+from rewriter.inlining import inline_known_branch, inline_subgraph
 
 from ._axes import concat, narrow, reshape
 from .recurrent import MAX_STEPS
@@ -25,7 +25,7 @@ def _element(x: Value, axis: int, index: int) -> Value:
 def take_known_branch(node: Node, condition: Value) -> list[Value]:
     """An If on a constant is one of its branches."""
     require(condition.is_constant, _deciding_inputs(condition))
-    return inline_subgraph(node, "then_branch" if condition.data.item() else "else_branch")
+    return inline_known_branch(node)
 
 
 def _deciding_inputs(condition: Value) -> str:

@@ -46,9 +46,9 @@ def errors(actual: Any, reference: Any) -> tuple[Array, Array]:
     return absolute, absolute / channel_scale(b)
 
 
-def tolerance_for(dtype: np.dtype[Any]) -> float:
+def tolerance_for(dtype: np.dtype[Any], is_coarse: bool = False) -> float:
     """A half-precision float has only three digits, so a few of its own steps have to pass."""
-    return 10 * TOLERANCE if dtype.itemsize == 2 and dtype.kind not in "iu" else TOLERANCE
+    return 10 * TOLERANCE if is_coarse or (dtype.itemsize == 2 and dtype.kind not in "iu") else TOLERANCE
 
 
 def difference(actual: Array, reference: Array) -> tuple[float | None, str] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from .errors import Declined
 from .files import ModelFile
@@ -11,9 +12,10 @@ from .folding import fold, is_foldable
 from .graph import Graph, Node, Value
 from .inference import sweep
 from .model import Model, Pins
-from .reading import default_opset, read_subgraph
+from .reading import read_subgraph
 from .reports import Blocker
 from .target import Effect, Limit, Scope, Target
+from .versions import default_opset
 
 
 def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
@@ -21,6 +23,9 @@ def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
     if target.max_opset and (opset := default_opset(file.proto) or 0) > target.max_opset:
         reason = f"Its opset is {opset}, and the target reads up to {target.max_opset}."
         yield _blocker(Limit("opset", reason, Effect.REFUSED, target.evidence), "model")
+    if target.max_ir and file.proto.ir_version > target.max_ir:
+        reason = f"Its IR version is {file.proto.ir_version}, and the target reads up to {target.max_ir}."
+        yield _blocker(Limit("ir_version", reason, Effect.REFUSED, target.evidence), "model")
     for limit in target.limits:
         if limit.scope is Scope.MODEL and limit.is_exceeded(file):
             yield _blocker(limit, "model")
@@ -32,7 +37,7 @@ def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
     yield from refused_nodes(model.graph, target, with_pairs=True)
 
 
-def refused_nodes(graph: Graph, target: Target, with_pairs: bool) -> Iterator[Blocker]:
+def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs: bool = True) -> Iterator[Blocker]:
     for node in sweep(graph):
         if limit := target.refusal(node):
             yield _node_blocker(limit, node)
@@ -41,7 +46,7 @@ def refused_nodes(graph: Graph, target: Target, with_pairs: bool) -> Iterator[Bl
         for value in dict.fromkeys(node.inputs) if with_pairs else ():
             if limit := target.exceeded(Scope.EDGE, value, node):
                 yield _node_blocker(limit, node)
-        for attribute in node.subgraphs:
+        for attribute in node.subgraphs if with_subgraphs else ():
             yield from refused_nodes(read_subgraph(node, attribute), target, with_pairs)
 
 
@@ -53,7 +58,8 @@ def _see_through(node: Node, graph: Graph) -> None:
 
 
 def _node_blocker(limit: Limit, node: Node) -> Blocker:
-    return _blocker(limit, node.written_op, node.output, node.name)
+    blocker = _blocker(limit, node.written_op, node.output, node.name)
+    return replace(blocker, node=blocker.node or node.origin, origin=node.origin)
 
 
 def _blocker(limit: Limit, op: str, value: Value | None = None, name: str = "") -> Blocker:

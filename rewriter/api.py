@@ -24,7 +24,6 @@ from .library import builtin_rules, rules_in_file
 from .locating import Locator
 from .pins import read_pins
 from .profiles import TargetSource, builtin_targets, find_target
-from .reading import default_opset
 from .reports import CheckReport, ModelSummary, RewriteReport, Verification, explain
 from .rewriting import Exactness, Rule
 from .runtime import RuntimeRefusal
@@ -32,6 +31,7 @@ from .schemas import NEWEST_OPSET
 from .summary import summarize
 from .target import Evidence, Target
 from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
+from .versions import default_opset
 
 _MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
 
@@ -62,7 +62,7 @@ def rewrite(
     own_rules = _read_rules(rules)
     file = load(model)
     pins = read_pins(file.proto, input_shapes, input_values)
-    request = Request(_at_opset(backend, opset), pins, opset, own_rules, weakest)
+    request = Request(_at_opset(backend, opset), pins, opset, own_rules, weakest=weakest)
     with _naming(file):
         outcome = fit(file, request)
     if outcome.blockers:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from onnx import AttributeProto
 
-from .errors import Declined, RuleError, require
+from .errors import Declined, RuleError, require, suggest
 from .folding import MAX_OPTIONAL_BYTES, fold, is_foldable
 from .graph import Absent, Array, Node, Value
 from .inference import infer
@@ -87,11 +86,6 @@ def emit(op: str, inputs: Sequence[Any], keywords: Mapping[str, Any], outputs: i
             outputs = attrs.get("num_outputs") or values[1].size
     count = outputs or (max(newest.schema.min_output, 1) if newest else 1)
     return admit(Node(op, values, [Value() for _ in range(count)], attrs, current_site().opset))
-
-
-def suggest(word: str, choices: Sequence[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), lowered := [choice.lower() for choice in choices], 3)
-    return f"; did you mean {' or '.join(repr(choices[lowered.index(c)]) for c in close)}?" if close else ""
 
 
 def as_value(operand: Any) -> Value:

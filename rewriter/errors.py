@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -49,3 +50,10 @@ def require(condition: object, reason: str = "") -> None:
     """Declines the running rule unless `condition` holds. The reason, if any, is shown to the user."""
     if not condition:
         raise Declined(reason)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message that offers the choices nearest to a mistyped word, if any is near."""
+    by_lowered = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lowered, 3)
+    return f"; did you mean {' or '.join(repr(by_lowered[choice]) for choice in close)}?" if close else ""

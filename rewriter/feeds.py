@@ -18,6 +18,7 @@ from .graph import Array, Value
 from .model import Model, Pins
 from .pins import checked_value, fed_inputs, find_input
 from .runtime import RuntimeRefusal
+from .schemas import numpy_type
 
 Feed: TypeAlias = dict[str, Array]
 FeedSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -55,6 +56,17 @@ def _read_archive(path: str) -> Feed:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path} is not an .npz archive of numeric arrays: {error}") from None
+
+
+def feed_for(proto: onnx.ModelProto, feed: Mapping[str, Any]) -> Feed:
+    """What the model takes of the feed, with floats in the width that it declares."""
+    taken = {}
+    for value in proto.graph.input:
+        if (data := feed.get(value.name)) is not None:
+            element = value.type.tensor_type.elem_type
+            is_float = element and numpy_type(element).kind == np.asarray(data).dtype.kind == "f"
+            taken[value.name] = data.astype(numpy_type(element), copy=False) if is_float else data
+    return taken
 
 
 def save_feed(feed: Feed, path: Path) -> None:

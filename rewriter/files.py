@@ -14,9 +14,9 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from .errors import InvalidModelError, UsageError
-from .reading import default_opset
 from .schemas import NEWEST_OPSET
 from .scopes import all_graphs
+from .versions import default_opset
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 

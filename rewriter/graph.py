@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 from onnx_graphsurgeon.ir.node import Node as SurgeonNode
 from onnx_graphsurgeon.ir.tensor import Variable
 
 from .dims import Shape, is_static
 from .errors import Declined
 from .schemas import numpy_type, signature
+from .weights import decode
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "Value | Array | np.generic | float"
@@ -114,7 +114,7 @@ class Value(Variable):
         if self._data is None:
             if self.stored is None:
                 raise Declined("an operand is not constant")
-            self._data = _decode(self.stored)
+            self._data = decode(self.stored)
         return self._data
 
     @property
@@ -184,15 +184,6 @@ class Absent(Value):
     """Holds the place of an optional input or output that was left out."""
 
 
-def _decode(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
-    if isinstance(tensor, onnx.TensorProto):
-        return numpy_helper.to_array(tensor)
-    values, indices = numpy_helper.to_array(tensor.values), numpy_helper.to_array(tensor.indices)
-    dense = np.zeros(tensor.dims, values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
-    return dense
-
-
 class Node(SurgeonNode):
     """An operator with the operands and the meaning of the newest opset, whatever `opset` it is written in.
 
@@ -215,6 +206,7 @@ class Node(SurgeonNode):
     graph: Graph | None = None  # Set while the node is live.
     is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
     lineage: tuple[str, ...] = ()  # The rules that led to it.
+    origin = ""  # The first output of the main graph's node that it comes from, as the source has it.
     before: Node
     after: Node
 
@@ -341,6 +333,7 @@ class Graph:
         if last and root.source and not last.source:
             last.name, last.source = root.name, root.source
         for node in (root, *reversed(added)):
+            node.origin = root.origin
             self.remove_if_unread(node)
         return added
 

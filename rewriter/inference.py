@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from .dims import Dim, Size
 from .errors import Declined, InvalidModelError
 from .graph import Graph, Node, Value
 from .opsets import Spelling, complete, spell, spell_newest
-from .schemas import NEWEST_OPSET, numpy_type, onnx_type, signature
+from .schemas import NEWEST_OPSET, classical_signature, numpy_type, onnx_type, signature
 from .shapes import MAX_ENTRIES, is_consistent, symbolic_content, symbolic_shape
 
 _READ_FLOAT_OPERANDS = ("OneHot", "Range", "Resize")
 _KEEP_THEIR_TYPE = ("GroupNormalization", "MeanVarianceNormalization")  # ONNX infers nothing for these.
 _MAX_REMEMBERED = 50_000
+_CLASSICAL = "ai.onnx.ml."
 
 # Models repeat their blocks, so most questions have been asked before.
 _answers: dict[Hashable, list[onnx.TypeProto | None]] = {}
@@ -44,7 +46,7 @@ def sweep(graph: Graph) -> Iterator[Node]:
 def infer(node: Node) -> None:
     """Adds to the node's outputs whatever follows from its inputs."""
     node.is_stale = False
-    if signature(node.op) is None or node.op == "Constant":
+    if node.op == "Constant" or not (signature(node.op) or node.op.startswith(_CLASSICAL)):
         return
     complete(node)
     if not all(v.known_dtype is not None or v.other_type or v.is_absent for v in node.inputs):
@@ -138,6 +140,8 @@ def _is_parameter(node: Node, value: Value) -> bool:
 
 
 def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
+    if node.op.startswith(_CLASSICAL):
+        return _infer_classical(node)
     if node.subgraphs or any(value.other_type for value in node.inputs):
         return _run_inference(node)
     key = fingerprint(node)
@@ -146,6 +150,15 @@ def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
             _answers.clear()
         _answers[key] = _run_inference(node)
     return _answers[key]
+
+
+def _infer_classical(node: Node) -> list[onnx.TypeProto | None]:
+    """The domain's version is not at hand, but only one that the attributes suit can be meant."""
+    for version in range(onnx.defs.onnx_ml_opset_version(), 0, -1):
+        if written := classical_signature(node.op.removeprefix(_CLASSICAL), version):
+            with suppress(TypeConflict):
+                return _infer_spelt(node, Spelling(node.op, node.operands, node.attrs, written))
+    return [None] * len(node.outputs)
 
 
 def _run_inference(node: Node) -> list[onnx.TypeProto | None]:

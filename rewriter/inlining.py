@@ -11,9 +11,10 @@ from .errors import Declined
 from .graph import Node, Value
 from .inference import TypeConflict, type_of
 from .opsets import spell
-from .reading import connect, default_opset, open_graph
+from .reading import connect, open_graph
 from .schemas import NEWEST_OPSET
 from .scopes import in_running_order, subgraphs
+from .versions import default_opset
 
 
 def inline_subgraph(node: Node, attribute: str, inputs: Sequence[Value] = ()) -> list[Value]:
@@ -25,6 +26,13 @@ def inline_subgraph(node: Node, attribute: str, inputs: Sequence[Value] = ()) ->
     scope.update(zip((declared.name for declared in body.input), inputs, strict=True))
     _replay(body.node, scope, node.body_opset)
     return [scope[declared.name] for declared in body.output]
+
+
+def inline_known_branch(node: Node) -> list[Value]:
+    """The outputs of an If whose condition is constant. Empty for any other node."""
+    if node.op != "If" or not node.inputs[0].is_constant:
+        return []
+    return inline_subgraph(node, "then_branch" if node.inputs[0].data.item() else "else_branch")
 
 
 def inline_call(node: Node, function: onnx.FunctionProto) -> list[Value]:
@@ -91,4 +99,5 @@ def _replay(nodes: Sequence[onnx.NodeProto], scope: dict[str, Value], opset: int
     for proto in in_running_order(nodes, scope):
         for graph in subgraphs(proto):
             names.reserve(graph)
-        scope.update(zip(proto.output, admit(connect(proto, scope, opset)), strict=False))
+        node = connect(proto, scope, opset)
+        scope.update(zip(proto.output, inline_known_branch(node) or admit(node), strict=False))

@@ -18,7 +18,8 @@ from .library import RuleSet
 from .model import Model
 from .opsets import spell
 from .reports import Blocker
-from .rewriting import Exactness, Rule, describe
+from .retyping import Retyping
+from .rewriting import Exactness, Rule, Stage, describe
 from .target import Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
@@ -33,7 +34,8 @@ class Job:
     observe: Observer = lambda *_: None
     applied: Counter[str] = field(default_factory=Counter)
     exactness: Exactness = Exactness.EXACT
-    advice: dict[str, str] = field(default_factory=dict)  # By output name: why no rule helped.
+    rules: Sequence[Rule] = ()  # The built-in ones that may be used.
+    advice: dict[tuple[str, str], str] = field(default_factory=dict)  # By origin and output: why no rule helped.
     blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
     notices: list[str] = field(default_factory=list)
 
@@ -44,13 +46,19 @@ class Job:
         fed = [value for value in graph.inputs if not value.stored]
         return building(Site(self.model, graph.opset, fed, accept or (lambda node: node.outputs)))
 
-    def record(self, rules: Iterable[Rule]) -> None:
+    def record(self, rules: Iterable[Rule | Retyping]) -> None:
         for rule in rules:
             self.applied[rule.name] += 1
             self.exactness = max(self.exactness, rule.exactness)
 
+    def rules_of(self, *stages: Stage) -> RuleSet:
+        return RuleSet(rule for rule in self.rules if rule.stage in stages)
+
+    def is_refused(self, node: Node) -> bool:
+        return bool(self.target and self.target.refusal(node))
+
     def only_legal(self, node: Node) -> Sequence[Value]:
-        if self.target and self.target.refusal(node):
+        if self.is_refused(node):
             raise Declined
         return node.outputs
 
@@ -65,10 +73,10 @@ class Job:
         with self.building(graph, self.only_legal if keep_legal else None):
             for node in sweep(graph) if rules else ():
                 for rule in rules.rooted_at(node.op):
-                    if where(rule, node) and self._try(rule, node, graph):
+                    if where(rule, node) and self.try_rule(rule, node, graph):
                         break
 
-    def _try(self, rule: Rule, node: Node, graph: Graph) -> bool:
+    def try_rule(self, rule: Rule, node: Node, graph: Graph) -> bool:
         assumed: list[Value] = []
         try:
             results = rule.apply(node, assumed if rule.stage == "lower" else None)

@@ -72,9 +72,11 @@ class Legalizer:
             require(len(node.lineage) < MAX_RULE_DEPTH, "its replacement is refused in turn")
             results = self._lower(node)
         except Declined as reason:
-            self._job.advice[node.output.name] = str(reason)
+            self._job.advice[node.origin, node.output.name] = str(reason)
         except _TooManyNodes:
-            self._job.advice[node.output.name] = f"it would take more than the limit of {MAX_NODES:,} nodes"
+            self._job.advice[node.origin, node.output.name] = (
+                f"it would take more than the limit of {MAX_NODES:,} nodes"
+            )
         else:
             for added in graph.replace(node, results):
                 added.lineage = (*node.lineage, node.op)

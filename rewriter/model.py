@@ -9,15 +9,14 @@ import onnx
 from onnx import helper
 
 from .dims import Dim, Size
-from .errors import Declined, UnsupportedModelError
 from .graph import Array, Graph, Node, Value
 from .inference import infer, sweep, type_of
-from .reading import default_opset, open_graph, read_nodes, read_subgraph
-from .scopes import Names, all_graphs
+from .reading import open_graph, read_nodes, read_subgraph
+from .scopes import Names
+from .versions import FIRST_IR_WITH_DEFAULTS, default_opset, import_domains, use_oldest_versions
 from .writing import copy_fields, write_graph
 
 _OPSET_IF_NONE = 13  # For what is built into a model that uses only other domains.
-_FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer is also an input, and is constant all the same.
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Model:
         self.names = Names(proto.graph)
         self.functions = {(f"{f.domain}.{f.name}", f.overload): f for f in proto.functions}
         self.domains = {entry.domain: entry.version for entry in proto.opset_import}
-        self.ir_version = proto.ir_version
+        self.wants_oldest_versions = False
         self.frozen: list[str] = []  # Inputs with a default that have become constants.
         pins = pins or Pins()
         symbols = _input_symbols(proto.graph, pins)
@@ -50,7 +49,7 @@ class Model:
             value.adopt(Value.of(pins.values[value.name]))
             self.graph.inputs.remove(value)
             self.graph.initializers[value] = None
-        elif value.stored and self.ir_version < _FIRST_IR_WITH_DEFAULTS:
+        elif value.stored and self.source.ir_version < FIRST_IR_WITH_DEFAULTS:
             value.store(value.stored)
         elif value.stored and pins.weights:
             self.freeze(value)
@@ -80,19 +79,17 @@ class Model:
         return proto
 
     def edit_subgraphs(
-        self, graph: Graph, edit: Callable[[Graph], None], where: Callable[[Node], bool] = lambda _: True
+        self, graph: Graph, edit: Callable[[Graph], bool], where: Callable[[Node], bool] = lambda _: True
     ) -> None:
+        """`edit` tells whether it has left a graph that can be written."""
         for node in sweep(graph):
             if not node.subgraphs or not where(node):
                 continue
-            for attribute in node.subgraphs:
-                edit(inner := read_subgraph(node, attribute))
-                try:
-                    write_graph(inner, self.names, written := onnx.GraphProto())
-                except Declined as reason:
-                    raise UnsupportedModelError(
-                        f"a subgraph of {node.op} {node.name!r} cannot be written: {reason}"
-                    ) from None
+            edited = {attribute: read_subgraph(node, attribute) for attribute in node.subgraphs}
+            if not all([edit(inner) for inner in edited.values()]):  # noqa: C419  Each has its blockers to tell.
+                continue
+            for attribute, inner in edited.items():
+                write_graph(inner, self.names, written := onnx.GraphProto())
                 node.attrs[attribute] = written
             node.is_verbatim, node.body_opset = False, inner.opset
             infer(node)
@@ -103,7 +100,7 @@ class Model:
         proto.functions.extend(self.functions.values())
         write_graph(self.graph, self.names, proto.graph)
         self._write_versions(proto)
-        if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+        if proto.ir_version >= FIRST_IR_WITH_DEFAULTS:
             constant = {value.name for value in self.graph.inputs if value.is_constant}
             fed = [value for value in proto.graph.input if value.name not in constant]
             proto.graph.ClearField("input")
@@ -111,17 +108,11 @@ class Model:
         return proto
 
     def _write_versions(self, proto: onnx.ModelProto) -> None:
-        proto.ir_version = self.ir_version
-        used = {node.domain for graph in all_graphs(proto.graph) for node in graph.node} - {"ai.onnx"}
-        imported = {"" if entry.domain == "ai.onnx" else entry.domain for entry in proto.opset_import}
-        for domain in sorted(used - imported):
-            proto.opset_import.add(domain=domain, version=self.domains.get(domain, 1))
-        for entry in proto.opset_import:
-            if entry.domain in ("", "ai.onnx") and self.graph.opset != default_opset(self.source):
-                entry.version = self.graph.opset
-                proto.ir_version = max(proto.ir_version, helper.find_min_ir_version_for([entry], True))
-        if {tensor.name for tensor in proto.graph.initializer} - {value.name for value in proto.graph.input}:
-            proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_DEFAULTS)
+        import_domains(proto, self.graph.opset, self.domains)
+        if self.wants_oldest_versions or default_opset(proto) != default_opset(self.source):
+            use_oldest_versions(proto)
+        elif {tensor.name for tensor in proto.graph.initializer} - {value.name for value in proto.graph.input}:
+            proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_DEFAULTS)
 
 
 def _input_symbols(graph: onnx.GraphProto, pins: Pins) -> dict[str, Size]:

@@ -60,6 +60,8 @@ def read_node(proto: onnx.NodeProto, inputs: list[Value], outputs: list[Value], 
     if written := signature(op, opset):
         op = RENAMED_OPERATORS.get(op, op)
         _modernize(op, written, inputs, attrs)
+    elif "." not in op:
+        op = f"ai.onnx.{op}"  # ONNX Runtime puts a few operators of its own into ONNX's domain.
     node = Node(op, inputs, outputs, attrs, opset)
     node.name, node.source, node.is_verbatim = proto.name, proto, True
     return node
@@ -165,7 +167,11 @@ class Spelling:
         kinds = self.signature.attributes if self.signature else {}
         attributes = [make_attribute(name, self.attrs[name], kinds.get(name)) for name in sorted(self.attrs)]
         return onnx.NodeProto(
-            op_type=op_type, domain=domain or None, input=inputs, output=outputs, attribute=attributes
+            op_type=op_type,
+            domain=None if domain in ("", "ai.onnx") else domain,
+            input=inputs,
+            output=outputs,
+            attribute=attributes,
         )
 
 
@@ -178,7 +184,8 @@ def written_inputs(node: Node) -> list[Value]:
 
 def move(node: Node, opset: int) -> None:
     """Has the node written in another opset from now on. `spell` tells whether it can be."""
-    if signature(node.written_op, opset) is not signature(node.written_op, node.opset):
+    lacks_axes = node.op == "MeanVarianceNormalization" and not node.writes("axes")  # ONNX's checker needs them.
+    if lacks_axes or signature(node.written_op, opset) is not signature(node.written_op, node.opset):
         node.is_verbatim = False
     node.opset = opset
 
@@ -360,6 +367,30 @@ def _write_extremum(node: Node, spelling: Spelling, version: int) -> None:
         require(len({value.shape for value in node.inputs}) == 1, f"before opset 8, {node.op} does not broadcast")
 
 
+def _write_mod(node: Node, spelling: Spelling, version: int) -> None:
+    require(version >= 28 or node["fmod"] or node.output.dtype.kind != "f", "before opset 28, floats need fmod=1")
+
+
+def _write_clip(node: Node, spelling: Spelling, version: int) -> None:
+    if version < 11 and node["min"] and node["max"]:
+        require(node["min"].data <= node["max"].data, "before opset 11, the bounds cannot cross")
+
+
+def _write_gemm(node: Node, spelling: Spelling, version: int) -> None:
+    shape = node.inputs[0].known_shape
+    require(version >= 29 or shape is None or len(shape) == 2, "before opset 29, Gemm takes only matrices")
+
+
+def _write_scan(node: Node, spelling: Spelling, version: int) -> None:
+    require((version < 9) == (node.body_opset < 9), "before opset 9, Scan has a batch axis")
+
+
+def _write_gather(node: Node, spelling: Spelling, version: int) -> None:
+    x, indices = node.inputs[:2]
+    if version < 11 and indices.is_constant and (indices.data < 0).any():  # Negative ones came with opset 11.
+        spelling.inputs[1] = Value.of(np.asarray(indices.data % int(x.shape[node["axis"]])))
+
+
 def _write_dft(node: Node, spelling: Spelling, version: int) -> None:
     if version < 20 and node["axis"] is None:
         spelling.attrs["axis"] = node.inputs[0].rank - 2
@@ -370,7 +401,12 @@ _WRITERS: dict[str, Callable[[Node, Spelling, int], None]] = {
     **dict.fromkeys(_SOFTMAXES, _write_softmax),
     **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _write_extremum),
     "ConvTranspose": _write_conv_transpose,
+    **dict.fromkeys(("Gather", "ScatterElements"), _write_gather),
+    "Clip": _write_clip,
     "DFT": _write_dft,
+    "Gemm": _write_gemm,
+    "Mod": _write_mod,
+    "Scan": _write_scan,
     "GridSample": _write_grid_sample,
     "Resize": _write_resize,
     "Slice": _write_slice,

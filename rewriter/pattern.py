@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .builder import suggest
-from .errors import RuleError
+from .errors import RuleError, suggest
 from .graph import Node, Value
 from .opsets import RENAMED_OPERATORS, default_attributes, former_attributes
 from .schemas import attribute_names, operator_names, signature

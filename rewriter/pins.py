@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .builder import suggest
-from .errors import UsageError
+from .errors import UsageError, suggest
 from .graph import Array
 from .model import Model, Pins
 from .schemas import numpy_type

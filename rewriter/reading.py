@@ -16,10 +16,6 @@ from .schemas import attribute_value, signature
 from .scopes import captured_names, in_running_order
 
 
-def default_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
-    return next((entry.version for entry in owner.opset_import if entry.domain in ("", "ai.onnx")), None)
-
-
 def open_graph(proto: onnx.GraphProto, opset: int, symbols: Mapping[str, Size]) -> Graph:
     """A graph with its inputs and initializers. `read_nodes` adds the rest, once the inputs are settled."""
     graph = Graph(proto, opset)
@@ -39,17 +35,19 @@ def open_graph(proto: onnx.GraphProto, opset: int, symbols: Mapping[str, Size]) 
     return graph
 
 
-def read_nodes(graph: Graph, symbols: Mapping[str, Size], is_subgraph: bool = False) -> None:
+def read_nodes(graph: Graph, symbols: Mapping[str, Size], origin: str = "") -> None:
+    """A subgraph is given the `origin` of the node that holds it."""
     proto = graph.source
     scope = graph.captures | {value.name: value for value in (*graph.inputs, *graph.initializers)}
     declared = {value.name: value.type for value in (*proto.value_info, *proto.output)}
     for node_proto in in_running_order(proto.node, scope):
         node = connect(node_proto, scope, graph.opset)
         node.output.name = node_proto.output[0]
+        node.origin = origin or next(filter(None, node_proto.output), "")
         try:
             infer(node)
         except TypeConflict:
-            if not is_subgraph:  # A branch that is never taken need not suit its operands.
+            if not origin:  # A branch that is never taken need not suit its operands.
                 raise
         for name, value in zip(node_proto.output, node.outputs, strict=False):
             value.name, scope[name] = name, value
@@ -96,5 +94,21 @@ def read_subgraph(node: Node, attribute: str) -> Graph:
     for name, value in outer.items():
         graph.captures[name] = Value(name)
         graph.captures[name].adopt(value)
-    read_nodes(graph, {}, is_subgraph=True)
+    _learn_from_operands(node, graph.inputs)
+    read_nodes(graph, {}, node.origin or node.op)
     return graph
+
+
+def _learn_from_operands(node: Node, inputs: list[Value]) -> None:
+    """A body need not declare its inputs. What a Loop carries may change its shape on each trip."""
+    operands = node.operands
+    if node.op not in ("Loop", "Scan") or len(operands) != len(inputs):
+        return
+    axes = [None] * (len(inputs) - (scanned := node["num_scan_inputs"] or 0)) + (
+        node["scan_input_axes"] or [0] * scanned
+    )
+    for value, operand, axis in zip(inputs, operands, axes, strict=False):
+        if value.known_dtype is None:
+            value.known_dtype = operand.known_dtype
+        if node.op == "Scan" and (shape := operand.known_shape) is not None:
+            value.known_shape = tuple(size for at, size in enumerate(shape) if axis is None or at != axis % len(shape))

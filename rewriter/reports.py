@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _EXAMPLES = 3
@@ -21,6 +21,7 @@ class Blocker:
     evidence: str  # "ran", "documented", "reported" or "inferred"
     advice: str = ""  # Why no rule helps, and what to try.
     mendable: bool = False
+    origin: str = ""  # The first output of the original's node that holds it, or that it was made from.
 
 
 def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
@@ -30,10 +31,13 @@ def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
     return list(groups.values())
 
 
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(map(repr, names[:_EXAMPLES])) + more
+
+
 def name_group(group: list[Blocker]) -> str:
-    names = [repr(blocker.node) for blocker in group[:_EXAMPLES] if blocker.node]
-    more = f" and {len(group) - _EXAMPLES} more" if len(group) > _EXAMPLES else ""
-    return f"{group[0].op} {', '.join(names)}{more}".strip()
+    return f"{group[0].op} {some_of([blocker.node for blocker in group if blocker.node])}".strip()
 
 
 def explain(blockers: Iterable[Blocker]) -> str:

@@ -11,18 +11,19 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .builder import as_value, suggest
-from .errors import Declined, Interruption, RewriterError, RuleError, require
+from .builder import as_value
+from .errors import Declined, Interruption, RewriterError, RuleError, require, suggest
 from .graph import Node, Value
 from .inference import TypeConflict
 from .pattern import Bindings, Call, match, parse
 from .schemas import attribute_names, signature
 
+# expand:   first of all, on a refused node of another domain, of whose results nothing is known until then.
 # simplify: wherever it matches, before and after lowering.
 # prepare:  before lowering, on or just behind a refused node, while its neighbours are still as exported.
 # lower:    on a refused node, in competition with the others.
 # fallback: on a refused node that no other rule can lower.
-Stage: TypeAlias = Literal["simplify", "prepare", "lower", "fallback"]
+Stage: TypeAlias = Literal["expand", "simplify", "prepare", "lower", "fallback"]
 
 
 class Exactness(IntEnum):

@@ -43,9 +43,16 @@ def signature(op: str, opset: int = NEWEST_OPSET) -> Signature | None:
     return _describe(op, schema.since_version)
 
 
+def classical_signature(op: str, version: int) -> Signature | None:
+    """The same for an operator of ai.onnx.ml."""
+    domain = defs.ONNX_ML_DOMAIN
+    is_current = defs.has(op, version, domain) and not defs.get_schema(op, version, domain).deprecated
+    return _describe(op, version, domain) if is_current else None
+
+
 @cache
-def _describe(op: str, version: int) -> Signature:
-    schema = defs.get_schema(op, version)
+def _describe(op: str, version: int, domain: str = "") -> Signature:
+    schema = defs.get_schema(op, version, domain)
     return Signature(
         schema=schema,
         version=version,

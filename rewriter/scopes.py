@@ -29,6 +29,15 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         pending += (inner for node in graph.node for inner in subgraphs(node))
 
 
+def all_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Those of every scope and function."""
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [*proto.functions, proto.graph]
+    while pending:
+        for node in pending.pop().node:
+            yield node
+            pending += subgraphs(node)
+
+
 def defined_names(graph: onnx.GraphProto) -> set[str]:
     names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     names.update(tensor.values.name for tensor in graph.sparse_initializer)
@@ -99,9 +108,9 @@ class Names:
             self._taken |= defined_names(scope)
             self._taken.update(node.name for node in scope.node)
 
-    def fresh(self, stem: str) -> str:
+    def fresh(self, stem: str, but: Container[str] = ()) -> str:
         while True:
             count = self._counts[stem] = self._counts.get(stem, 0) + 1
-            if (name := f"{stem}_{count}") not in self._taken:
+            if (name := f"{stem}_{count}") not in self._taken and name not in but:
                 self._taken.add(name)
                 return name

@@ -13,11 +13,12 @@ import onnx
 from .agreement import errors, tolerance_for
 from .backend import Backend, BackendFailure
 from .errors import UsageError
-from .feeds import Feed, FeedMaker, FeedSource, read_feed
+from .feeds import Feed, FeedMaker, FeedSource, feed_for, read_feed
 from .graph import Array
 from .model import Pins
 from .pins import declared_sizes, fed_inputs
 from .reports import OutputAgreement, Verification
+from .retyping import HALVES, element_types
 from .runtime import RuntimeRefusal, Session
 
 _RUNS = 3
@@ -36,6 +37,8 @@ class Reference:
         self.names = [value.name for value in proto.graph.output]
         feed = None if inputs is None else read_feed(inputs, proto, pins)
         self._session = Session(proto)
+        # No result is more precise than the coarsest float that it was computed in.
+        self.is_coarse = bool(HALVES & element_types(proto))
         if feed is None:
             self.runs = self._on_generated_inputs(FeedMaker(proto, pins))
             self.origin = f"{len(self.runs)} generated inputs"
@@ -101,13 +104,14 @@ class Reference:
 
     def _agreement(self, index: int, run: Run, actual: Any) -> OutputAgreement:
         name, got, wanted = self.names[index], _tensors(actual), _tensors(run.outputs[index])
-        forms = [", ".join(f"{t.dtype}{list(t.shape)}" for t in tensors) for tensors in (got, wanted)]
-        if forms[0] != forms[1]:
+        if len(got) != len(wanted) or not all(map(_is_comparable, got, wanted)):
+            forms = [", ".join(f"{t.dtype}{list(t.shape)}" for t in tensors) for tensors in (got, wanted)]
             return OutputAgreement(name, False, np.inf, np.inf, True, f"is {forms[0]} instead of {forms[1]}")
         found = [errors(a, b) for a, b in zip(got, wanted, strict=True)]
         error, share = (max((float(pair[i].max(initial=0)) for pair in found), default=0.0) for i in (0, 1))
         differing = sum(
-            int((shares > tolerance_for(t.dtype)).sum()) for (_, shares), t in zip(found, wanted, strict=True)
+            int((shares > tolerance_for(t.dtype, self.is_coarse)).sum())
+            for (_, shares), t in zip(found, wanted, strict=True)
         )
         problem = f"is off by {error:.3g}" if differing else ""
         return OutputAgreement(
@@ -122,6 +126,12 @@ def _tensors(output: Any) -> list[Array]:
     if isinstance(output, dict):
         return [np.array(list(output)), np.array(list(output.values()))]
     return [] if output is None else [np.asarray(output)]
+
+
+def _is_comparable(got: Array, wanted: Array) -> bool:
+    """Any float may have become float32, for a backend that has no other."""
+    is_retyped = got.dtype == np.float32 and wanted.dtype.kind == "f"
+    return got.shape == wanted.shape and (got.dtype == wanted.dtype or is_retyped)
 
 
 def _is_finite(output: Any) -> bool:
@@ -145,10 +155,9 @@ def with_sizes_of(candidate: onnx.ModelProto, original: onnx.ModelProto, pins: P
 
 
 def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verification:
-    accepted = {value.name for value in candidate.graph.input}
     try:
         session = Session(candidate)
-        results = [session.run({k: v for k, v in run.feed.items() if k in accepted}) for run in reference.runs]
+        results = [session.run(feed_for(candidate, run.feed)) for run in reference.runs]
     except RuntimeRefusal as error:
         return reference.failure(f"ONNX Runtime refuses it: {error}")
     return reference.compare([value.name for value in candidate.graph.output], results)
@@ -159,7 +168,7 @@ def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend:
     by_name = [dict(zip(reference.names, run.outputs, strict=True)) for run in reference.runs]
     wanted = [[outputs.get(name) for name in names] for outputs in by_name]
     try:
-        results = backend.results(candidate, [run.feed for run in reference.runs], wanted)
+        results = backend.results(candidate, [feed_for(candidate, run.feed) for run in reference.runs], wanted)
     except BackendFailure as error:
         return replace(reference.failure(f"It fails on {backend}: {error}"), backend=str(backend))
     return replace(reference.compare(names, results), backend=str(backend))

@@ -8,8 +8,7 @@ import pkgutil
 from pathlib import Path
 from typing import TypeAlias
 
-from ..builder import suggest
-from ..errors import UsageError
+from ..errors import UsageError, suggest
 from ..target import Target
 from . import opencv
 from .toml import read_profile

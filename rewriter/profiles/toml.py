@@ -5,8 +5,7 @@ from __future__ import annotations
 import tomllib
 from pathlib import Path
 
-from ..builder import suggest
-from ..errors import UsageError
+from ..errors import UsageError, suggest
 from ..schemas import operator_names
 from ..target import Evidence, Target
 

@@ -120,8 +120,8 @@ def test_every_report_is_also_json(tmp_path):
     assert reports["check"][model]["blockers"][0]["effect"] == "silently wrong"
     assert reports["rewrite"]["verification"]["agrees"] and reports["verify"]["agrees"]
     assert reports["inspect"]["inputs"] == [{"name": "image", "type": "float32", "shape": [1, 3, 16, 16]}]
-    assert reports["targets"][0]["limits"][0]["evidence"] == "ran"
-    assert {rule["exactness"] for rule in reports["rules"]} == {"exact", "rounding"}
+    assert {t["name"]: t["evidence"] for t in reports["targets"]}["opencv-4.5"] == "ran"
+    assert {rule["exactness"] for rule in reports["rules"]} == {"exact", "rounding", "approximate"}
 
 
 def test_the_listings_print():

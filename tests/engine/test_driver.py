@@ -115,7 +115,7 @@ def test_a_circle_of_lowerings_is_named():
     model = Model(parse("(float[2] x) => (y) { y = Relu(x) }"))
     job = Job(model, only("Add"))
     Legalizer(job, job.target, RuleSet(rule for rule in rewriter.rules() if rule.name in names)).run(model.graph)
-    assert job.advice == {"y": "the rules go in a circle: relu_by_clip -> clip_by_extrema"}
+    assert job.advice == {("y", "y"): "the rules go in a circle: relu_by_clip -> clip_by_extrema"}
 
 
 def test_a_limit_on_a_pair_gets_a_node_between():

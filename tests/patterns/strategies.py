@@ -150,6 +150,7 @@ SPECIAL = {
     "extract_features_by_gather": classical("ArrayFeatureExtractor"),
     "scale_by_arithmetic": classical("Scaler"),
     "all_minus_infinity": all_masked,
+    "compute_in_float32": any_of("Add", "Exp", "Gemm", "Softmax", "TopK"),
     "concat_constructed_sequence": sequence("SequenceConstruct", "ConcatFromSequence"),
     "divide_truly_before_rounding": rounded_quotient,
     "drop_identity": chain("Identity", "Neg"),

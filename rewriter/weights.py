@@ -1,0 +1,113 @@
+"""Stored tensors. Those in external data stay on disk until a rule reads them.
+
+In memory, the location of external data is an absolute path. So a proto can be copied or cut up, and
+still finds its weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from .errors import InvalidModelError
+from .schemas import numpy_type
+from .scopes import all_graphs, all_nodes, subgraphs
+
+SMALL_BYTES = 1024  # Shapes and axes are smaller, and inference needs those inside the model.
+_PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where in a file a tensor's bytes lie."""
+
+    path: Path
+    offset: int
+    length: int
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                for start in range(0, self.length, size):
+                    chunk = file.read(wanted := min(size, self.length - start))
+                    if len(chunk) < wanted:
+                        raise InvalidModelError(f"its external data {self.path} ends too soon")
+                    yield chunk
+        except OSError as error:
+            raise InvalidModelError(f"its external data {self.path} cannot be read: {error.strerror}") from None
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks(self.length or 1))
+
+
+def all_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
+    """Initializers and tensor attributes, in every scope and function."""
+    inner = [graph for function in proto.functions for node in function.node for graph in subgraphs(node)]
+    graphs = [graph for outermost in (proto.graph, *inner) for graph in all_graphs(outermost)]
+    for graph in graphs:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    for node in all_nodes(proto):
+        for attribute in node.attribute:
+            if (kind := attribute.type) == onnx.AttributeProto.TENSOR and not attribute.ref_attr_name:
+                yield attribute.t
+            elif kind == onnx.AttributeProto.TENSORS:
+                yield from attribute.tensors
+            elif kind == onnx.AttributeProto.SPARSE_TENSOR and not attribute.ref_attr_name:
+                yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+
+
+def byte_size(tensor: TensorProto) -> int:
+    """What its shape and type call for."""
+    bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type)) or 8 * numpy_type(tensor.data_type).itemsize
+    return -(-math.prod(tensor.dims) * bits // 8)
+
+
+def weight_bytes(proto: onnx.ModelProto) -> int:
+    return sum(map(byte_size, all_tensors(proto)))
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def span_of(tensor: TensorProto) -> Span:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return Span(Path(entries.get("location", "")), int(entries.get("offset") or 0), byte_size(tensor))
+
+
+def refer(tensor: TensorProto, span: Span) -> None:
+    """Has the tensor's bytes be those of the span."""
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", span.path.as_posix()), ("offset", span.offset), ("length", span.length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def embed(tensor: TensorProto) -> None:
+    if is_external(tensor):
+        tensor.raw_data = span_of(tensor).read()
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def decode(tensor: TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, indices = decode(tensor.values), decode(tensor.indices)
+        dense = np.zeros(tensor.dims, values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+        return dense
+    if is_external(tensor):
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=span_of(tensor).read())
+    return numpy_helper.to_array(tensor)
