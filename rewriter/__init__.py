@@ -1,7 +1,8 @@
 """Rewrites ONNX graphs so that models fit restricted backends."""
 
-from .api import check, inspect, rewrite, rules, targets, verify
+from .api import check, inspect, rewrite, rules, split, targets, verify, why
 from .builder import op, rebuild
+from .editing import GraphEditor, graph_pass
 from .errors import (
     InvalidModelError,
     RewriterError,
@@ -12,26 +13,38 @@ from .errors import (
     require,
 )
 from .graph import Array, Node, Value
+from .profiles import find_target
 from .rewriting import rule
+from .target import Effect, Evidence, Scope, Target, limit
 
 __all__ = [
     "Array",
+    "Effect",
+    "Evidence",
+    "GraphEditor",
     "InvalidModelError",
     "Node",
     "RewriterError",
     "RuleError",
+    "Scope",
+    "Target",
     "UnsupportedModelError",
     "UsageError",
     "Value",
     "VerificationError",
     "check",
+    "find_target",
+    "graph_pass",
     "inspect",
+    "limit",
     "op",
     "rebuild",
     "require",
     "rewrite",
     "rule",
     "rules",
+    "split",
     "targets",
     "verify",
+    "why",
 ]

@@ -5,35 +5,35 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from .analysis import find_blockers
-from .audit import Audit, RuleAtFault
 from .backend import DEFAULT_TIMEOUT, Backend
-from .driver import Outcome, Request, fit
-from .errors import InvalidModelError, UnsupportedModelError, UsageError, VerificationError
+from .errors import InvalidModelError, UsageError
+from .explaining import explain_rule
 from .feeds import FeedSource, save_feed
-from .files import ModelFile, ModelSource, load, save
-from .library import builtin_rules, rules_in_file
+from .files import ModelFile, ModelSource, load, naming
+from .fitting import check_file, fit_file
+from .library import RuleSource, builtin_rules, installed_steps, named, read_steps
 from .locating import Locator
+from .naming import read_renaming, with_names_of
+from .options import read_request
+from .parts import Split, is_manifest, load_parts, verify_chain
 from .pins import read_pins
-from .profiles import TargetSource, builtin_targets, find_target
-from .reports import CheckReport, ModelSummary, RewriteReport, Verification, explain
-from .rewriting import Exactness, Rule
+from .profiles import TargetSource, builtin_targets
+from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Verification
+from .rewriting import Rule
 from .runtime import RuntimeRefusal
-from .schemas import NEWEST_OPSET
+from .saving import write_model
+from .splitting import split_file
 from .summary import summarize
-from .target import Evidence, Target
+from .target import Target
 from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
-from .versions import default_opset
-
-_MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
+from .weights import all_tensors, embed
 
 _log = logging.getLogger("rewriter")
 
@@ -45,7 +45,9 @@ def rewrite(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
     opset: int | None = None,
-    rules: Iterable[Rule | str | os.PathLike[str]] = (),
+    rename: Mapping[str, str] | None = None,
+    rules: Iterable[RuleSource] = (),
+    disable: Iterable[str] = (),
     allow_approximate: bool = False,
     verify: bool = True,
     inputs: FeedSource | None = None,
@@ -53,135 +55,83 @@ def rewrite(
 ) -> onnx.ModelProto:
     """A new model that computes the same and that the target computes correctly.
 
-    Raises `UnsupportedModelError` with every blocker if there is none. `rules` are rules, or Python files
-    that define some. The result is compared with the original on ONNX Runtime, on `inputs` if given.
-    Notices go to the logger "rewriter", unless `on_report` takes them with the rest of the report.
+    Raises `UnsupportedModelError` with every blocker if there is none. `rules` are rules, passes, Python
+    files that define some, or names of built-in rules. The result is compared with the original on ONNX
+    Runtime, on `inputs` if given. Notices go to the logger "rewriter", unless `on_report` takes the report.
     """
-    backend = None if target is None else find_target(target)
-    weakest = Exactness.APPROXIMATE if allow_approximate else Exactness.ROUNDING
-    own_rules = _read_rules(rules)
     file = load(model)
-    pins = read_pins(file.proto, input_shapes, input_values)
-    request = Request(_at_opset(backend, opset), pins, opset, own_rules, weakest=weakest)
-    with _naming(file):
-        outcome = fit(file, request)
-    if outcome.blockers:
-        goal = backend.name if backend else f"opset {opset or default_opset(file.proto)}"
-        lines = [f"{file.label} does not fit {goal}:", explain(outcome.blockers), backend.caveat if backend else ""]
-        raise UnsupportedModelError("\n".join(filter(None, lines)), outcome.blockers)
-    result, notices = outcome.proto, outcome.job.notices
-    notices += [
-        f"The rule {rule.name} is approximate, and was not used without --allow-approximate."
-        for rule in own_rules
-        if rule.exactness > weakest
-    ]
-    verification = _verified(file, request, outcome, inputs) if result and verify else None
-    if result is None:
-        result = onnx.ModelProto()
-        result.CopyFrom(file.proto)
-    notices += backend.notices(result) if backend else ()
-    report = RewriteReport(
-        target=backend.name if backend else None,
-        changed=outcome.proto is not None,
-        nodes=(len(file.proto.graph.node), len(result.graph.node)),
-        opset=(default_opset(file.proto), default_opset(result)),
-        applied=dict(outcome.job.applied.most_common()),
-        exactness=str(outcome.job.exactness),
-        notices=tuple(notices),
-        verification=verification,
-    )
+    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    with naming(file):
+        fitted = fit_file(file, request, read_renaming(file.proto.graph, rename), verify, inputs)
+        if (result := fitted.file.proto) is model:
+            (result := onnx.ModelProto()).CopyFrom(model)
+        _load_weights(file, result)
     if on_report:
-        on_report(report)
-    for notice in () if on_report else notices:
+        on_report(fitted.report)
+    for notice in () if on_report else fitted.report.notices:
         _log.warning(notice)
     return result
 
 
-def _read_rules(sources: Iterable[Rule | str | os.PathLike[str]]) -> list[Rule]:
-    rules = []
-    for source in [sources] if isinstance(sources, Rule | str | os.PathLike) else sources:
-        if not isinstance(source, Rule | str | os.PathLike):
-            raise UsageError(f"{source!r} is neither a rule nor a file of rules; is its @rule(...) missing?")
-        rules += [source] if isinstance(source, Rule) else rules_in_file(Path(source))
-    return rules
+def _load_weights(source: ModelFile, proto: onnx.ModelProto) -> None:
+    for tensor in all_tensors(proto) if source.has_external_data else ():
+        embed(tensor)
 
 
-def _at_opset(target: Target | None, opset: int | None) -> Target | None:
-    if opset is None:
-        return target
-    newest = (target and target.max_opset) or NEWEST_OPSET
-    if not 7 <= opset <= newest:
-        raise UsageError(f"the opset must be from 7 to {newest}, not {opset}")
-    return replace(target or Target(f"opset {opset}", "", Evidence.DOCUMENTED), max_opset=opset)
+def check(
+    model: ModelSource,
+    target: TargetSource,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+    opset: int | None = None,
+    rules: Iterable[RuleSource] = (),
+    disable: Iterable[str] = (),
+    allow_approximate: bool = False,
+) -> CheckReport:
+    """Whether the target computes the model correctly as it is and, if not, what `rewrite` so called can mend."""
+    if target is None:
+        raise UsageError("a check needs a target")
+    file = load(model)
+    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    with naming(file):
+        return check_file(file, request)
 
 
-@contextmanager
-def _naming(file: ModelFile) -> Iterator[None]:
-    try:
-        yield
-    except InvalidModelError as error:
-        raise InvalidModelError(f"{file.label}: {error}") from None
+def split(
+    model: ModelSource,
+    target: TargetSource | None = None,
+    *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+    opset: int | None = None,
+    rules: Iterable[RuleSource] = (),
+    disable: Iterable[str] = (),
+    allow_approximate: bool = False,
+    verify: bool = True,
+    feed: FeedSource | None = None,
+) -> Split:
+    """Cuts the model into a core, and what runs before and after it.
 
-
-def _verified(file: ModelFile, request: Request, outcome: Outcome, inputs: FeedSource | None) -> Verification | None:
-    assert outcome.proto
-    try:
-        reference = Reference(file.proto, outcome.pins, inputs)
-    except RuntimeRefusal as error:
-        outcome.job.notices.append(f"Not verified, as the original does not run on ONNX Runtime: {error}")
-        return None
-    verification = verify_on_runtime(reference, outcome.proto)
-    differing = [output for output in verification.outputs if not output.agrees]
-    blame = _blame(file, replace(request, pins=outcome.pins), reference) if differing else ""
-    if blame or any(output.share_differing > _MAX_FLIPPED for output in differing):
-        problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
-        blame = (
-            blame or "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
+    The core lies between the tensors or nodes named in `inputs` and `outputs`. Without those, it is the
+    largest that can be made to fit the target. The parts are written into the folder `output`, if given.
+    """
+    file = load(model)
+    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    with naming(file):
+        result = split_file(
+            file, request, _names(inputs), _names(outputs), verify, feed, None if output is None else Path(output)
         )
-        raise VerificationError(
-            " ".join([f"{file.label} was rewritten, but {problems}.", *verification.notices, blame])
-        )
-    outcome.job.notices += verification.notices
-    outcome.job.notices += [
-        f"{output.share_differing:.3%} of the output {output.name!r} differs, though every rule agrees on its own: "
-        "rounding has tipped near-ties, as in an ArgMax."
-        for output in differing
-    ]
-    return verification
+        for part in result.parts.values():
+            _load_weights(file, part)
+    return result
 
 
-def _blame(file: ModelFile, request: Request, reference: Reference) -> str:
-    """Empty if every application of a rule agrees on its own."""
-    try:
-        for run in reference.runs:
-            fit(file, replace(request, observe=Audit(run.feed)))
-    except RuleAtFault as fault:
-        return str(fault)
-    return ""
-
-
-def check(model: ModelSource, target: TargetSource) -> CheckReport:
-    """Whether the target computes the model correctly as it is and, if not, what `rewrite` can mend."""
-    backend, file = find_target(target), load(model)
-    with _naming(file):
-        blockers = list(find_blockers(file, backend))
-        if not blockers:
-            return CheckReport(backend.name, True, True, (), tuple(backend.notices(file.proto)))
-        outcome = fit(file, Request(backend))
-    lasting = {blocker.output or blocker.limit: blocker for blocker in outcome.blockers}
-    advised = [
-        replace(blocker, advice=same.advice)
-        if (same := lasting.pop(blocker.output or blocker.limit, None))
-        else replace(blocker, mendable=True)
-        for blocker in blockers
-    ]
-    return CheckReport(
-        backend.name,
-        False,
-        not outcome.blockers,
-        (*advised, *lasting.values()),
-        tuple(filter(None, [backend.caveat])),
-    )
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def verify(
@@ -198,38 +148,79 @@ def verify(
 ) -> Verification:
     """Compares `other`, or the model itself, with what the model computes on ONNX Runtime.
 
-    `inputs` is a mapping from names to arrays, or an .npz file. Without it, inputs are generated.
-    With `on`, the other side runs on that backend as it is installed in `python`. If that differs, the
-    report names the first node to go wrong, and `minimal` is where to write a small model that shows it.
+    `other` may be the manifest of a split. `inputs` is a mapping from names to arrays, or an .npz file.
+    Without it, inputs are generated. With `on`, the other side runs on that backend as it is installed in
+    `python`. If that differs, the report names the first node to go wrong, and `minimal` is where to write
+    a small model that shows it.
     """
     if on is None and (python or minimal):
-        raise UsageError("--python and --minimal go with --on opencv or --on onnxruntime")
-    file = load(model)
-    candidate = file.proto if other is None else load(other).proto
-    pins = with_sizes_of(candidate, file.proto, read_pins(file.proto, input_shapes, input_values))
+        raise UsageError("--python and --minimal go with --on")
+    file, notices = load(model), tuple[str, ...]()
+    if is_manifest(other):
+        if on:
+            raise UsageError("--on takes one model, such as the core of a split")
+        candidates = load_parts(Path(str(other)))
+    else:
+        candidate, notices = with_names_of(file.proto, file.proto if other is None else load(other).proto)
+        candidates = [candidate]
+    pins = read_pins(file.proto, input_shapes, input_values)
     try:
-        with _naming(file):
-            reference = Reference(file.proto, pins, inputs)
+        with naming(file):
+            reference = Reference(file.proto, with_sizes_of(candidates, file.proto, pins), inputs)
     except RuntimeRefusal as error:
         raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
+    if is_manifest(other):
+        return verify_chain(reference, candidates)
     if on is None:
-        return verify_on_runtime(reference, candidate)
-    with Backend(on, python or sys.executable, timeout) as backend:
-        report = verify_on_backend(reference, candidate, backend)
-        if report:
-            return report
-        faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
-        found = next(filter(None, faults), None)
-    if found is None:
-        is_equal = other is None or verify_on_runtime(reference, candidate)
+        report = verify_on_runtime(reference, candidate)
+    else:
+        with Backend(on, python or sys.executable, timeout) as backend:
+            report = verify_on_backend(reference, candidate, backend)
+            report = report or _with_fault(report, reference, candidate, backend, minimal)
+    return replace(report, notices=(*notices, *report.notices))
+
+
+def _with_fault(
+    report: Verification,
+    reference: Reference,
+    candidate: onnx.ModelProto,
+    backend: Backend,
+    minimal: str | os.PathLike[str] | None,
+) -> Verification:
+    faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
+    if (found := next(filter(None, faults), None)) is None:
+        is_equal = verify_on_runtime(reference, candidate)
         cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
         return replace(report, notices=(*report.notices, cause))
     fault, small, feed = found
     if minimal:
-        save(small, Path(minimal))
+        write_model(small, Path(minimal))
         save_feed(feed, arrays := Path(minimal).with_suffix(".npz"))
         report = replace(report, notices=(*report.notices, f"{minimal} shows it, on the inputs in {arrays}."))
     return replace(report, fault=fault)
+
+
+def why(
+    model: ModelSource,
+    rule: Rule | str,
+    node: str | None = None,
+    *,
+    target: TargetSource | None = None,
+    rules: Iterable[RuleSource] = (),
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+) -> list[Explanation]:
+    """Whether a rule applies at the node of that name or output and, if not, why.
+
+    Without `node`, it is asked at every node of the operator that the pattern ends in. A rule can be
+    given by name, if it is built in, installed or among `rules`.
+    """
+    file = load(model)
+    step = rule if isinstance(rule, Rule) else named(rule, [*read_steps(rules), *installed_steps(), *builtin_rules()])
+    if not isinstance(step, Rule):
+        raise UsageError(f"{step.name} is a pass, and has no pattern")
+    with naming(file):
+        return explain_rule(file, read_request(file, target, input_shapes, input_values), step, node)
 
 
 def inspect(model: ModelSource) -> ModelSummary:

@@ -10,7 +10,8 @@ from .dataflow import Dataflow
 from .errors import Declined, Interruption, require
 from .folding import RANDOM, evaluate
 from .graph import Array, Node, Value
-from .rewriting import Rule, describe
+from .matching import describe
+from .rewriting import Step
 from .schemas import operator_names
 
 
@@ -37,9 +38,11 @@ class Audit:
             return evaluate(node, dict(zip(node.inputs, inputs, strict=True)))[node.outputs.index(value)]
         return None
 
-    def __call__(self, rule: Rule, node: Node, results: Sequence[Value | None]) -> None:
+    def __call__(self, rule: Step, node: Node, results: Sequence[Value | None]) -> None:
         for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
             wanted = self._values(old) if new and node.needs(index) else None
             actual = self._values(new) if new and wanted is not None else None
             if actual is not None and wanted is not None and (found := difference(actual, wanted)):
-                raise RuleAtFault(f"The rule {rule.name} is at fault: its result at {describe(node)} {found[1]}.")
+                raise RuleAtFault(
+                    f"The {rule.kind} {rule.name} is at fault: its result at {describe(node)} {found[1]}."
+                )

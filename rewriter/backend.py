@@ -27,6 +27,7 @@ from .feeds import Feed
 from .graph import Array
 from .pins import fed_inputs
 from .profiles.opencv.calling import as_blob, as_returned, with_leading_axes_taken_off
+from .saving import write_model
 
 LIBRARIES = {"opencv": "cv2", "onnxruntime": "onnxruntime"}
 DEFAULT_TIMEOUT = 120.0  # Seconds for one model.
@@ -136,7 +137,7 @@ class Backend:
         assert self._process and self._process.stdin
         with tempfile.TemporaryDirectory(dir=self._folder.name) as name:
             folder, outputs = Path(name), [value.name for value in model.graph.output]
-            (folder / "model.onnx").write_bytes(model.SerializeToString())
+            write_model(model, folder / "model.onnx")
             (folder / "job.json").write_text(json.dumps({"inputs": inputs, "outputs": outputs, "feeds": len(feeds)}))
             for index, feed in enumerate(arrays):
                 np.savez(folder / f"feed{index}.npz", *feed)

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from . import api, display
+from . import api, arguments, display, driveworks, hook
 from .backend import DEFAULT_TIMEOUT, LIBRARIES
-from .errors import RewriterError, UnsupportedModelError
-from .files import file_format, load, save, write_atomically
+from .errors import RewriterError, UnsupportedModelError, UsageError
+from .files import load, naming
+from .fitting import Fitted, fit_file
+from .library import installed_steps
+from .naming import read_renaming
+from .options import read_request
 from .profiles import find_target
-from .reports import RewriteReport
+from .saving import Transaction
+from .settings import Settings, find_settings
+from .splitting import split_file
 
 DOES_NOT_FIT, BAD_INPUT = 1, 2
+
+_Command = Callable[..., None]
+
+
+def _status(error: RewriterError) -> int:
+    return DOES_NOT_FIT if isinstance(error, UnsupportedModelError) else BAD_INPUT
+
+
+def _as_json(error: RewriterError) -> dict[str, object]:
+    return {"error": str(error), "blockers": getattr(error, "blockers", ())}
 
 
 class _Commands(click.Group):
@@ -25,60 +39,69 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except RewriterError as error:
+            if context.meta.get("json"):
+                display.as_json(_as_json(error))
             display.error(error)
-            context.exit(DOES_NOT_FIT if isinstance(error, UnsupportedModelError) else BAD_INPUT)
+            context.exit(_status(error))
 
 
-def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
-    shapes = {}
-    for text in texts:
-        # Names may hold colons, as in "input:0", and sizes never do.
-        name, _, sizes = text.replace("=", ":" if ":" not in text.rpartition("=")[2] else "=").rpartition(":")
-        words = re.split(r"\s*[,xX\u00d7]\s*|\s+", sizes.strip().strip("[]()").strip().removesuffix(","))
-        if not all(word.isdecimal() for word in words):
-            raise click.BadParameter(f"{text!r} is not like NAME:1,3,320,320")
-        shapes[name.strip()] = [int(word) for word in words]
-    return shapes
-
-
-def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
-    values = {}
-    for text in texts:
-        name, _, value = text.rpartition("=")
+def _read_by(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(context: click.Context, option: click.Parameter, given: Any) -> Any:
         try:
-            values[name.strip()] = json.loads(f"[{value}]" if "," in value and "[" not in value else value.lower())
-        except ValueError:
-            raise click.BadParameter(f"{text!r} is not like NAME=16000, NAME=true or NAME=[1,2]") from None
-    return values
+            return None if given is None else read(given)
+        except UsageError as error:
+            raise UsageError(f"{option.opts[0]}: {error}") from None
+
+    return callback
 
 
-def _input_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--inputs", metavar="FILE.npz", help="Verify on these arrays, named as the model's inputs."),
-        click.option(
-            "--input-value",
-            "input_values",
-            multiple=True,
-            callback=_values,
-            metavar="NAME=VALUE",
-            help="Make an input a constant.",
-        ),
-        click.option(
-            "--input-shape",
-            "input_shapes",
-            multiple=True,
-            callback=_shapes,
-            metavar="NAME:1,3,H,W",
-            help="Fix an input's free dimensions.",
-        ),
-    ):
-        command = option(command)
-    return command
+def _several(
+    flag: str, read: Callable[[Iterable[str]], Any], metavar: str, text: str, *name: str
+) -> Callable[[_Command], _Command]:
+    return click.option(flag, *name, multiple=True, callback=_read_by(read), metavar=metavar, help=text)
 
 
-_path = click.Path(path_type=Path)
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-_TARGET_HELP = "A name from `rewriter targets`, or a TOML file."
+def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_path = click.Path(path_type=Path, readable=False)
+_json = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=lambda context, _, value: context.meta.setdefault("json", value),
+    help="Print the report as JSON.",
+)
+_pins = _together(
+    _several("--input-shape", arguments.read_shapes, "NAME:1,3,H,W", "Fix an input's free dimensions.", "input_shapes"),
+    _several("--input-value", arguments.read_values, "NAME=VALUE", "Make an input a constant.", "input_values"),
+)
+_target = click.option("--target", "-t", help="A name from `rewriter targets`, or a TOML or Python file.")
+_rules = _several("--rules", list, "FILE.py|NAME", "Apply this file's rules, or this built-in rule, first.")
+_settings = click.option(
+    "--settings/--no-settings",
+    default=True,
+    callback=lambda _, __, wanted: find_settings() if wanted else Settings(),
+    help="Take defaults from [tool.rewriter] in pyproject.toml.",
+)
+_request = _together(
+    _target,
+    _pins,
+    click.option("--opset", type=int, help="Write the result at this opset."),
+    _rules,
+    _several("--disable", arguments.read_names, "RULE", "Do not use this rule."),
+    click.option("--allow-approximate", is_flag=True, help="Also use rules that lose more than rounding does."),
+    _settings,
+)
+_verify = click.option("--verify/--no-verify", default=True, help="Compare with the original before writing.")
+_FEED_HELP = "Verify on these arrays, named as the model's inputs."
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -89,65 +112,148 @@ def main() -> None:
 
 @main.command()
 @click.argument("model", type=_path)
-@click.option("--target", "-t", help=_TARGET_HELP)
 @click.option("--output", "-o", type=_path, help="Where to write the result.")
 @click.option("--in-place", is_flag=True, help="Overwrite MODEL.")
-@_input_options
-@click.option("--opset", type=int, help="Write the result at this opset.")
-@click.option("--rules", multiple=True, metavar="FILE.py", help="Apply the rules in this file first.")
-@click.option("--allow-approximate", is_flag=True, help="Also use rules that lose more than rounding does.")
-@click.option("--verify/--no-verify", default=True, help="Compare with the original before writing.")
-@_json_option
-def rewrite(model: Path, output: Path | None, in_place: bool, as_json: bool, **options: Any) -> None:
+@_request
+@_several("--rename", arguments.read_renames, "OLD=NEW", "Rename an input or output.")
+@_verify
+@click.option("--inputs", metavar="FILE.npz", help=_FEED_HELP)
+@click.option("--driveworks-json", type=_path, metavar="ENGINE.json", help="Also write DriveWorks' metadata file.")
+@click.option("--mean", metavar="R,G,B", help="For that file: what is subtracted from each pixel. Default: 0.")
+@click.option("--scale", callback=_read_by(arguments.read_number), help="For that file: the factor. Default: 1.")
+@_json
+def rewrite(
+    model: Path,
+    output: Path | None,
+    in_place: bool,
+    settings: Settings,
+    driveworks_json: Path | None,
+    mean: str | None,
+    scale: float | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Write a model that fits the target."""
-    if in_place == (output is not None):
-        raise click.UsageError("Pass either --output or --in-place.")
-    if not any(options[name] for name in ("target", "opset", "rules", "input_shapes", "input_values")):
-        raise click.UsageError("Nothing is asked for. Pass --target, for example --target opencv-4.5.")
-    reports: list[RewriteReport] = []
-    try:
-        with display.working(f"Rewriting {model}"):
-            result = api.rewrite(model, **options, on_report=reports.append)
-    except UnsupportedModelError as error:
-        if as_json:
-            display.as_json({"error": str(error), "blockers": error.blockers})
-        raise
-    output = output or model
-    if reports[0].changed or file_format(output) != file_format(model) or load(model).has_external_data:
-        save(result, output)
-    elif not in_place:
-        write_atomically(model.read_bytes(), output)
-    display.as_json(reports[0]) if as_json else display.rewritten(reports[0], model, output)
+    destination = model if in_place else output or settings.output_for(model)
+    if destination is None or (in_place and output):
+        raise UsageError("pass either --output or --in-place")
+    if not driveworks_json and (mean is not None or scale is not None):
+        raise UsageError("--mean and --scale go with --driveworks-json")
+    means = [arguments.read_number(text) for text in arguments.read_names([(mean or "0").strip("[]()")])]
+    metadata = driveworks.metadata(means, 1 if scale is None else scale)
+    if driveworks_json and driveworks_json.resolve() in (model.resolve(), destination.resolve()):
+        raise UsageError(f"the metadata would overwrite the model {driveworks_json}")
+    with display.working(f"Rewriting {model}"):
+        fitted = _fitted(model, settings, **options)
+        with Transaction() as transaction:
+            fitted.save(destination, transaction)
+            if driveworks_json:
+                transaction.write(driveworks_json, [metadata])
+    display.as_json(fitted.report) if as_json else display.rewritten(fitted.report, model, destination)
+    if driveworks_json and not as_json:
+        display.wrote(driveworks_json, driveworks.NOTICE)
+
+
+def _fitted(model: Path, settings: Settings, verify: bool, inputs: str | None, **given: Any) -> Fitted:
+    """A function of its own, so that the source's weights are gone before the result is serialized."""
+    file = load(model)
+    options = hook.options_for(file, settings, given)
+    renamed = read_renaming(file.proto.graph, options.pop("rename"))
+    request = read_request(file, **options)
+    if not (request.target or request.rules or renamed or options["input_shapes"] or options["input_values"]):
+        raise UsageError("nothing is asked for: pass --target, for example --target opencv-4.5")
+    with naming(file):
+        return fit_file(file, request, renamed, verify, inputs)
+
+
+def _for_each(
+    models: Sequence[Path], settings: Settings, as_json: bool, act: Callable[[Path], tuple[object, bool]]
+) -> None:
+    """`act` gives a report and whether all is well. After an error, the other files still deserve an answer."""
+    status, reports = 0, dict[str, object]()
+    for model in dict.fromkeys(model for model in models if not settings.excludes(model)):
+        try:
+            reports[str(model)], is_well = act(model)
+            status = max(status, 0 if is_well else DOES_NOT_FIT)
+        except RewriterError as error:
+            display.error(error)
+            reports[str(model)], status = _as_json(error), max(status, _status(error))
+    if as_json:
+        display.as_json(reports)
+    click.get_current_context().exit(status)
 
 
 @main.command()
 @click.argument("models", nargs=-1, required=True, type=_path)
-@click.option("--target", "-t", required=True, help=_TARGET_HELP)
-@_json_option
-@click.pass_context
-def check(context: click.Context, /, models: tuple[Path, ...], target: str, as_json: bool) -> None:
+@_request
+@click.option("--quiet", "-q", is_flag=True, help="Say nothing of models that fit.")
+@_json
+def check(models: tuple[Path, ...], settings: Settings, quiet: bool, as_json: bool, **given: Any) -> None:
     """Say whether the target computes each model correctly as it is."""
-    backend, status, reports = find_target(target), 0, dict[str, object]()
-    for model in models:
-        try:
-            with display.working(f"Checking {model}"):
-                reports[str(model)] = report = api.check(model, backend)
-        except RewriterError as error:  # The other files still deserve an answer.
-            display.error(error)
-            reports[str(model)], status = {"error": str(error)}, BAD_INPUT
-            continue
-        status = max(status, 0 if report else DOES_NOT_FIT)
-        if not as_json:
+
+    def act(model: Path) -> tuple[object, bool]:
+        with display.working(f"Checking {model}"):
+            report = hook.check(model, settings, given)
+        if not (as_json or (quiet and report)):
             display.checked(report, model)
-    if as_json:
-        display.as_json(reports)
-    context.exit(status)
+        return report, report.fits
+
+    _for_each(models, settings, as_json, act)
+
+
+@main.command()
+@click.argument("models", nargs=-1, required=True, type=_path)
+@_request
+@_verify
+@_json
+def fix(models: tuple[Path, ...], settings: Settings, verify: bool, as_json: bool, **given: Any) -> None:
+    """Rewrite, in place or into their siblings, the models that need it. Exits with 1 if it wrote any."""
+
+    def act(model: Path) -> tuple[object, bool]:
+        with display.working(f"Fixing {model}"):
+            written = hook.fix(model, settings, given, verify)
+        if written and not as_json:
+            display.fixed(written[0], model, written[1])
+        return written and written[0], written is None
+
+    _for_each(models, settings, as_json, act)
+
+
+@main.command()
+@click.argument("model", type=_path)
+@click.option("--output", "-o", type=_path, required=True, metavar="DIR", help="Where to write the parts.")
+@_several("--inputs", arguments.read_names, "A,B", "The tensors or nodes at which the core begins.")
+@_several("--outputs", arguments.read_names, "C,D", "The tensors or nodes at which the core ends.")
+@_request
+@_verify
+@click.option("--feed", metavar="FILE.npz", help=_FEED_HELP)
+@_json
+def split(
+    model: Path,
+    output: Path,
+    inputs: list[str],
+    outputs: list[str],
+    settings: Settings,
+    verify: bool,
+    feed: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Cut a model into a core for the backend, and what runs before and after it."""
+    with display.working(f"Splitting {model}"):
+        file = load(model)
+        options = hook.options_for(file, settings, given)
+        del options["rename"]
+        with naming(file):
+            result = split_file(file, read_request(file, **options), inputs, outputs, verify, feed, output)
+    display.as_json(result.report) if as_json else display.split(result.report, output)
 
 
 @main.command()
 @click.argument("model", type=_path)
 @click.argument("other", type=_path, required=False)
-@_input_options
+@click.option("--inputs", metavar="FILE.npz", help=_FEED_HELP)
+@_pins
 @click.option("--on", type=click.Choice(list(LIBRARIES), case_sensitive=False), help="Run OTHER on this backend.")
 @click.option("--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one.")
 @click.option(
@@ -158,10 +264,10 @@ def check(context: click.Context, /, models: tuple[Path, ...], target: str, as_j
     help="When one run on the backend counts as hung.",
 )
 @click.option("--minimal", metavar="FILE.onnx", help="Write a small model that shows the backend's fault.")
-@_json_option
+@_json
 @click.pass_context
 def verify(context: click.Context, /, model: Path, other: Path | None, as_json: bool, **options: Any) -> None:
-    """Compare OTHER, or MODEL itself, with what MODEL computes on ONNX Runtime."""
+    """Compare OTHER, or MODEL itself, with what MODEL computes on ONNX Runtime. OTHER may be a split's manifest."""
     with display.working(f"Running {model}"):
         report = api.verify(model, other, **options)
     display.as_json(report) if as_json else display.verified(report)
@@ -170,7 +276,20 @@ def verify(context: click.Context, /, model: Path, other: Path | None, as_json: 
 
 @main.command()
 @click.argument("model", type=_path)
-@_json_option
+@click.argument("rule")
+@click.argument("node", required=False)
+@_together(_rules, _target, _pins, _settings)
+@_json
+def why(model: Path, rule: str, node: str | None, settings: Settings, as_json: bool, **given: Any) -> None:
+    """Say whether RULE applies at NODE, or at each node of its operator, and if not, why."""
+    options = hook.options_for(load(model), settings, given)
+    explanations = api.why(model, rule, node, **{key: options[key] for key in given})
+    display.as_json(explanations) if as_json else display.explained(explanations, rule)
+
+
+@main.command()
+@click.argument("model", type=_path)
+@_json
 def inspect(model: Path, as_json: bool) -> None:
     """Show a model's inputs, outputs, opset, operators and size."""
     (display.as_json if as_json else display.summary)(api.inspect(model))
@@ -178,7 +297,7 @@ def inspect(model: Path, as_json: bool) -> None:
 
 @main.command()
 @click.argument("name", required=False)
-@_json_option
+@_json
 def targets(name: str | None, as_json: bool) -> None:
     """List the targets, or the limits of the one named."""
     found = [find_target(name)] if name else api.targets()
@@ -189,7 +308,8 @@ def targets(name: str | None, as_json: bool) -> None:
 
 
 @main.command()
-@_json_option
+@_json
 def rules(as_json: bool) -> None:
-    """List the built-in rules."""
-    (display.as_json if as_json else display.rules)([display.describe_rule(rule) for rule in api.rules()])
+    """List the built-in rules, and those of installed packages."""
+    steps = [*api.rules(), *installed_steps()]
+    (display.as_json if as_json else display.rules)([display.describe_rule(step) for step in steps])

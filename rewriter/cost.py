@@ -13,13 +13,17 @@ _PER_COPIED_RUN = 10  # Moving a tensor in many short pieces costs more than its
 _PRODUCTS_PER_UNIT = 4
 _FREE_LENGTH = 32
 _VIEWS = frozenset(("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
+_MOVES = frozenset(
+    """Concat Constant ConstantOfShape DepthToSpace Dropout Expand Gather Pad Shape Size Slice SpaceToDepth Split Tile
+    Transpose""".split()
+)
 
 
 def _count(shape: Iterable[Size]) -> int:
     return math.prod(size if isinstance(size, int) else _FREE_LENGTH for size in shape)
 
 
-def _elements(value: Value) -> int:
+def elements(value: Value) -> int:
     return _count(value.known_shape or ())
 
 
@@ -29,15 +33,26 @@ def products(node: Node) -> int:
         return 0
     a, b = node.inputs[:2]
     if node.op.startswith("Conv"):
-        return _elements(node.output if node.op == "Conv" else a) * _count(b.shape[1:])
-    return _elements(node.output) * _count([a.shape[0 if node["transA"] else -1]])
+        return elements(node.output if node.op == "Conv" else a) * _count(b.shape[1:])
+    return elements(node.output) * _count([a.shape[0 if node["transA"] else -1]])
+
+
+def arithmetic(node: Node) -> int:
+    """The operations in one run: multiply-adds, or else one for each element that is read or written."""
+    if node.op in _VIEWS or node.op in _MOVES:
+        return 0
+    if node.op in ("GRU", "LSTM", "RNN"):
+        return _count((node.inputs[0].known_shape or ())[:2]) * sum(map(elements, node.inputs[1:3]))
+    if node.op.endswith("Pool") and node["kernel_shape"]:
+        return elements(node.output) * _count(node["kernel_shape"])
+    return products(node) or max(map(elements, (*node.inputs[:1], node.output)))
 
 
 def cost(node: Node) -> float:
     if node.op in _VIEWS:
         return _PER_NODE
-    total = _PER_NODE + sum(map(_elements, node.outputs)) + products(node) / _PRODUCTS_PER_UNIT
-    total += sum(_elements(value) for value in node.inputs if value.is_constant)
+    total = _PER_NODE + sum(map(elements, node.outputs)) + products(node) / _PRODUCTS_PER_UNIT
+    total += sum(elements(value) for value in node.inputs if value.is_constant)
     shape = node.output.known_shape or ()
     if node.op == "Concat":
         total += _PER_COPIED_RUN * len(node.inputs) * _count(shape[: node["axis"]])

@@ -13,19 +13,35 @@ from typing import Any
 
 import click
 
-from .reports import CheckReport, ModelSummary, RewriteReport, Verification, by_cause, name_group
-from .rewriting import Rule
-from .target import Effect, Target
+from .reports import (
+    CheckReport,
+    Explanation,
+    ModelSummary,
+    RewriteReport,
+    SplitReport,
+    TensorSummary,
+    Verification,
+    by_cause,
+    explain,
+    name_group,
+)
+from .rewriting import Step
+from .target import Effect, Evidence, Target
 
 _UNLIMITED_WIDTH = 10_000  # Where a program reads the output, rows stay on one line.
 
 
-def _printable(text: object) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+def _printable(text: object, kept: str = "") -> str:
+    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in str(text))
 
 
 def _say(text: object, colour: str | None = None, err: bool = False) -> None:
-    click.secho(_printable(text), fg=colour, err=err)
+    _echo(click.style(_printable(text, "\n"), fg=colour) if colour else _printable(text, "\n"), err)
+
+
+def _echo(text: str, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -39,7 +55,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    _echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def working(message: str) -> AbstractContextManager[object]:
@@ -74,33 +90,84 @@ def _notices(notices: Iterable[str]) -> None:
         _say(f"note: {notice}", "yellow")
 
 
+def _agreement(verification: Verification | None) -> None:
+    if verification:
+        worst = max(verification.outputs, key=lambda output: output.relative_error)
+        _say(
+            f"Agrees with the original on {verification.inputs}: the largest error is "
+            f"{worst.error:.2g} in {worst.name!r}, {worst.relative_error:.2g} of its channel's range"
+        )
+
+
+def _fits(target: str | None, evidence: str | None) -> str:
+    """Only a backend that was run is said to be fitted without more ado."""
+    return f"fits {target}" + ("" if evidence == Evidence.RAN else f" as far as is {evidence} (it was not run)")
+
+
 def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
     if report.changed:
         _table(("Rewrite", "Times"), report.applied.items()) if report.applied else None
-        sizes = "{} -> {} nodes, opset {} -> {}".format(*report.nodes, *report.opset)
-        _say(f"{sizes}, weakest rule: {report.exactness}")
-    if report.verification:
-        worst = max(report.verification.outputs, key=lambda output: output.relative_error)
-        _say(
-            f"Agrees with the original on {report.verification.inputs}: the largest error is "
-            f"{worst.error:.2g} in {worst.name!r}, {worst.relative_error:.2g} of its channel's range"
-        )
+        pairs = {"nodes": report.nodes, "weight bytes": report.weight_bytes, "arithmetic": report.arithmetic}
+        rows = [(name, *(f"{count:,}" for count in pair)) for name, pair in pairs.items() if pair]
+        _table(("", "Before", "After"), [*rows, ("opset", *report.opset)])
+        _say(f"The weakest rule used is of the class {report.exactness}")
+    _agreement(report.verification)
     _notices(report.notices)
+    fits = _fits(report.target, report.evidence)
     if report.changed:
-        _say(f"Wrote {output}" + (f", which fits {report.target}" if report.target else ""), "green")
+        _say(f"Wrote {output}" + (f", which {fits}" if report.target else ""), "green")
     else:
-        state = f"already fits {report.target}" if report.target else "needs no change"
+        state = f"already {fits}" if report.target else "needs no change"
         _say(f"{model} {state}" + (f"; copied it to {output}" if output != model else ""), "green")
 
 
+def fixed(report: RewriteReport, model: Path, output: Path) -> None:
+    written = f"Rewrote {model}" if output == model else f"Wrote {output}"
+    _say(f"{written}, which {_fits(report.target, report.evidence)}. Stage it, and commit again.", "green")
+    _notices(report.notices)
+
+
+def wrote(path: Path, notice: str) -> None:
+    _say(f"Wrote {path}", "green")
+    _notices([notice])
+
+
+def split(report: SplitReport, folder: Path) -> None:
+    if report.causes:
+        _say(f"These stay outside the core, since they cannot be made to fit {report.target}:")
+        _say(explain(report.causes))
+    rows = []
+    for part in report.parts:
+        rows += [(part.file, f"from {part.sources[t.name]}", t.name, t.type, _shape(t)) for t in part.inputs]
+        rows += [(part.file, "gives", t.name, t.type, _shape(t)) for t in part.outputs]
+    _table(("Part", "", "Tensor", "Type", "Shape"), rows)
+    counts = ", ".join(f"{part.nodes} in {part.role}" for part in report.parts)
+    _say(f"Nodes: {counts}. The core holds {report.share_in_core:.1%} of the arithmetic.")
+    _agreement(report.verification)
+    _notices(report.notices)
+    _say(f"Wrote {', '.join(part.file for part in report.parts)} and their manifest to {folder}", "green")
+
+
+def explained(explanations: Sequence[Explanation], rule: str) -> None:
+    for found in explanations:
+        _say(f"{found.op} {found.node!r}: " + (f"{rule} applies" if found.applies else found.reason))
+    if not explanations:
+        _say(f"The model has no node of the operator that the pattern of {rule} ends in")
+
+
+def _shape(tensor: TensorSummary) -> str:
+    return "?" if tensor.shape is None else f"[{', '.join(map(str, tensor.shape))}]"
+
+
 def checked(report: CheckReport, model: Path) -> None:
-    _say(f"{model} {'fits' if report else 'does not fit'} {report.target}", "green" if report else "red")
+    verdict = _fits(report.target, report.evidence) if report else f"does not fit {report.target}"
+    _say(f"{model} {verdict}", "green" if report else "red")
     for group in sorted(by_cause(report.blockers), key=lambda g: (g[0].mendable, g[0].effect != Effect.WRONG)):
         first = group[0]
         _say(f"  {name_group(group)} [{first.effect}; evidence: {first.evidence}]")
         _say(f"    {first.reason} {'`rewrite` mends this.' if first.mendable else first.advice}")
     _notices(report.notices)
-    if not report:
+    if report.blockers:
         _say("`rewriter rewrite` can make it fit." if report.mendable else "`rewriter rewrite` cannot mend all of it.")
 
 
@@ -120,10 +187,7 @@ def summary(model: ModelSummary) -> None:
     tensors = [("input", tensor) for tensor in model.inputs] + [("output", tensor) for tensor in model.outputs]
     _table(
         ("", "Name", "Type", "Shape"),
-        [
-            (role, t.name, t.type, "?" if t.shape is None else f"[{', '.join(map(str, t.shape))}]")
-            for role, t in tensors
-        ],
+        [(role, t.name, t.type, _shape(t)) for role, t in tensors],
     )
     _say("")
     _table(("Operator", "Count"), model.operators.items())
@@ -145,7 +209,12 @@ def describe_target(target: Target) -> dict[str, Any]:
         for x in target.limits
     ]
     operators = None if target.operators is None else sorted(target.operators)
-    header = {"name": target.name, "description": target.description, "evidence": target.evidence}
+    header = {
+        "name": target.name,
+        "description": target.description,
+        "evidence": target.evidence,
+        "caveat": target.caveat,
+    }
     return {**header, "operators": operators, "limits": limits}
 
 
@@ -158,14 +227,20 @@ def targets(found: Iterable[Target]) -> None:
 
 def limits(target: Target) -> None:
     _say(f"{target.name}: {target.description}")
+    _notices(filter(None, [target.caveat]))
     _say(f"Operators: {'not checked' if target.operators is None else ', '.join(sorted(target.operators))}\n")
     rows = [(x.name, x.effect, x.evidence, x.reason) for x in target.limits]
     _table(("Limit", "Past it", "Evidence", "Reason"), rows)
 
 
-def describe_rule(rule: Rule) -> dict[str, str]:
+def describe_rule(rule: Step) -> dict[str, str]:
     identity = " ".join(rule.identity.split())
-    return {"name": rule.name, "pattern": rule.text, "exactness": str(rule.exactness), "identity": identity}
+    return {
+        "name": rule.name,
+        "pattern": getattr(rule, "text", ""),
+        "exactness": str(rule.exactness),
+        "identity": identity,
+    }
 
 
 def rules(described: Iterable[dict[str, str]]) -> None:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import onnx
 
 from .analysis import find_blockers
+from .cost import arithmetic
+from .editing import Pass
 from .files import ModelFile
 from .graph import Graph
 from .inference import TypeConflict
@@ -18,11 +21,13 @@ from .pins import describe_free_inputs, pin_batch
 from .pipeline import Pipeline
 from .reports import Blocker, some_of
 from .retyping import Retyping, retyped, retypings
-from .rewriting import Exactness, Rule
+from .rewriting import Exactness, Rule, Step
+from .saving import fits_one_file
+from .schemas import operator_names
 from .target import Effect, Evidence, Target
 from .versions import default_opset, oldest_ir
 
-ANY_BACKEND = Target("its own opset", "Whatever can be written down", Evidence.DOCUMENTED)
+ANY_BACKEND = Target("its own opset", "Whatever can be written down", known_operators=frozenset(operator_names()))
 _LAST_RESORT = " Export the model without it, or add a rule with --rules."
 
 
@@ -31,12 +36,13 @@ class Request:
     target: Target | None = None
     pins: Pins = field(default_factory=Pins)
     opset: int | None = None
-    rules: Sequence[Rule] = ()
+    rules: Sequence[Step] = ()  # The user's own rules and passes.
     disabled: frozenset[str] = frozenset()
     weakest: Exactness = Exactness.ROUNDING
     observe: Observer = lambda *_: None
+    target_source: str = ""  # As the user named it.
 
-    def allows(self, step: Rule | Retyping) -> bool:
+    def allows(self, step: Step | Retyping) -> bool:
         return step.exactness <= self.weakest and step.name not in self.disabled
 
 
@@ -47,14 +53,23 @@ class Outcome:
     proto: onnx.ModelProto | None  # None if nothing had to change, or if there are blockers.
     blockers: list[Blocker] = field(default_factory=list)
 
+    @property
+    def arithmetic(self) -> tuple[int, int] | None:
+        before, model = self.job.arithmetic_before, self.job.model
+        is_known = before is not None and all(value.is_static for value in model.inputs)
+        return (before or 0, sum(map(arithmetic, model.graph))) if is_known else None
+
 
 def fit(file: ModelFile, request: Request) -> Outcome:
     """The first attempt that fits, or else the last, with hints at the options that would help."""
     for outcome in attempts(file, request):
         if not outcome.blockers:
             return outcome
-    if hints := list(_hints(file, request, outcome)):
-        outcome.blockers = [*(replace(b, advice=b.advice.removesuffix(_LAST_RESORT)) for b in outcome.blockers), *hints]
+    if offered := list(hints(file, request, outcome)):
+        outcome.blockers = [
+            *(replace(b, advice=b.advice.removesuffix(_LAST_RESORT)) for b in outcome.blockers),
+            *offered,
+        ]
     return outcome
 
 
@@ -99,7 +114,7 @@ def _concessions(proto: onnx.ModelProto, request: Request) -> Iterator[tuple[Pin
         yield replace(pins, shapes={**pins.shapes, **batched}), notice
 
 
-def _hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:
+def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:
     def hint(name: str, reason: str, advice: str) -> Blocker:
         return Blocker("", "model", "", name, reason, str(Effect.UNTESTED), str(Evidence.INFERRED), advice)
 
@@ -115,14 +130,17 @@ def _hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Bloc
 
 
 def start(file: ModelFile, request: Request) -> Job:
-    return Job(Model(file.proto, request.pins), None, request.observe, rules=[*filter(request.allows, builtin_rules())])
+    rules = list(filter(request.allows, builtin_rules()))
+    return Job(Model(file.proto, request.pins), None, request.observe, rules=rules, disabled=request.disabled)
 
 
 def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcome:
     """Concedes nothing. Unless something `is_asked` for, a model that fits is left alone."""
-    job, own_rules = start(file, request), RuleSet(filter(request.allows, request.rules))
+    job, steps = start(file, request), list(filter(request.allows, request.rules))
     model, target = job.model, request.target or ANY_BACKEND
-    _apply_in_all_scopes(job, model.graph, own_rules)
+    own_rules = RuleSet(step for step in steps if isinstance(step, Rule))
+    if steps:
+        _apply_in_all_scopes(job, model.graph, steps)
     is_restamped = bool(request.opset) and (request.opset, oldest_ir(file.proto)) != _stamp(file.proto)
     is_asked = bool(is_asked or job.applied or request.pins.shapes or request.pins.values or is_restamped)
     if not is_asked and not (request.target and any(find_blockers(file, request.target))):
@@ -135,6 +153,10 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcom
     if job.blockers:
         return Outcome(job, request.pins, None, [_advised(blocker, job.advice) for blocker in job.blockers])
     proto = model.to_proto()
+    if not fits_one_file(proto) and not target.reads_external_data(ModelFile(proto)):
+        reason = "It does not read external data, and these weights are past the 2 GiB that one file can hold."
+        too_large = Blocker("", "model", "", "external_data", reason, Effect.REFUSED, target.evidence)
+        return Outcome(job, request.pins, None, [too_large])
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
     if blockers := list(find_blockers(ModelFile(proto), target)):
         origins = {value.name: node.origin for node in model.graph for value in node.outputs}
@@ -153,11 +175,17 @@ def _advised(blocker: Blocker, advice: Mapping[tuple[str, str], str]) -> Blocker
     return replace(blocker, advice=blocker.advice or cause + _LAST_RESORT)
 
 
-def _apply_in_all_scopes(job: Job, graph: Graph, rules: RuleSet) -> None:
-    def edit(inner: Graph) -> bool:
-        _apply_in_all_scopes(job, inner, rules)
-        return Pipeline(job, ANY_BACKEND, rules, None).keep_to_opset(inner)  # A subgraph is written at once.
+def _apply_in_all_scopes(job: Job, graph: Graph, steps: Sequence[Step]) -> None:
+    """Passes run in their order. The rules between two passes are applied together."""
 
-    if rules:
-        job.apply_everywhere(graph, rules)
-        job.model.edit_subgraphs(graph, edit)
+    def edit(inner: Graph) -> bool:
+        _apply_in_all_scopes(job, inner, steps)
+        return Pipeline(job, ANY_BACKEND, RuleSet(()), None).keep_to_opset(inner)  # A subgraph is written at once.
+
+    for _, alike in groupby(steps, type):
+        run = list(alike)
+        job.apply_everywhere(graph, RuleSet(step for step in run if isinstance(step, Rule)))
+        for step in run:
+            if isinstance(step, Pass):
+                step.run(graph, job)
+    job.model.edit_subgraphs(graph, edit)

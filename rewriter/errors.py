@@ -42,6 +42,14 @@ class Declined(Exception):
     """A rule does not hold here. The engine catches this and keeps the reason for the report."""
 
 
+class Inapplicable(Declined):
+    """A rule is not meant for this case. The detail is only for a user who asks why."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("")
+        self.detail = detail
+
+
 class Interruption(Exception):
     """The engine's own way out through rules that are still running."""
 
@@ -52,8 +60,8 @@ def require(condition: object, reason: str = "") -> None:
         raise Declined(reason)
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message that offers the choices nearest to a mistyped word, if any is near."""
     by_lowered = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lowered, 3)
+    close = difflib.get_close_matches(word.lower(), by_lowered, 3, cutoff)
     return f"; did you mean {' or '.join(repr(by_lowered[choice]) for choice in close)}?" if close else ""

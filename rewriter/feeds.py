@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 
 from .errors import UsageError
-from .files import write_atomically
 from .graph import Array, Value
 from .model import Model, Pins
 from .pins import checked_value, fed_inputs, find_input
 from .runtime import RuntimeRefusal
+from .saving import Transaction
 from .schemas import numpy_type
 
 Feed: TypeAlias = dict[str, Array]
@@ -71,7 +71,8 @@ def feed_for(proto: onnx.ModelProto, feed: Mapping[str, Any]) -> Feed:
 
 def save_feed(feed: Feed, path: Path) -> None:
     np.savez(archive := io.BytesIO(), allow_pickle=False, **feed)
-    write_atomically(archive.getvalue(), path)
+    with Transaction() as transaction:
+        transaction.write(path, [archive.getvalue()])
 
 
 class FeedMaker:

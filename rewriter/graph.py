@@ -207,6 +207,7 @@ class Node(SurgeonNode):
     is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
     lineage: tuple[str, ...] = ()  # The rules that led to it.
     origin = ""  # The first output of the main graph's node that it comes from, as the source has it.
+    position = 0  # Never less than that of the node before it.
     before: Node
     after: Node
 
@@ -310,9 +311,15 @@ class Graph:
         node.after = before or self._ends
         node.before = node.after.before
         node.before.after = node.after.before = node
-        node.graph = self
+        node.graph, node.position = self, node.before.position + (node.after is self._ends)
         for value in node.inputs:
             value.uses += 1
+
+    def precedes(self, first: Node, second: Node) -> bool:
+        while first.position == second.position and first.after is not self._ends:
+            if (first := first.after) is second:
+                return True
+        return first.position < second.position
 
     def replace(self, root: Node, results: Sequence[Value | None]) -> list[Node]:
         """Puts what was built aside for `results` in the place of `root`. Returns the new nodes."""

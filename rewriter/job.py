@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from .builder import Site, building
-from .errors import Declined, RuleError
+from .errors import Declined, Inapplicable, RuleError
 from .graph import Graph, Node, Value, can_be_renamed, nodes_behind
 from .inference import sweep
 from .library import RuleSet
+from .matching import describe
 from .model import Model
 from .opsets import spell
 from .reports import Blocker
 from .retyping import Retyping
-from .rewriting import Exactness, Rule, Stage, describe
+from .rewriting import Exactness, Results, Rule, Stage, Step
 from .target import Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 
-Observer: TypeAlias = Callable[[Rule, Node, Sequence[Value | None]], None]  # Sees each application of a rule.
+Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
 
 
 @dataclass
@@ -35,9 +37,11 @@ class Job:
     applied: Counter[str] = field(default_factory=Counter)
     exactness: Exactness = Exactness.EXACT
     rules: Sequence[Rule] = ()  # The built-in ones that may be used.
+    disabled: frozenset[str] = frozenset()
     advice: dict[tuple[str, str], str] = field(default_factory=dict)  # By origin and output: why no rule helped.
     blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
     notices: list[str] = field(default_factory=list)
+    arithmetic_before: int | None = None
 
     def building(
         self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None
@@ -46,7 +50,7 @@ class Job:
         fed = [value for value in graph.inputs if not value.stored]
         return building(Site(self.model, graph.opset, fed, accept or (lambda node: node.outputs)))
 
-    def record(self, rules: Iterable[Rule | Retyping]) -> None:
+    def record(self, rules: Iterable[Step | Retyping]) -> None:
         for rule in rules:
             self.applied[rule.name] += 1
             self.exactness = max(self.exactness, rule.exactness)
@@ -79,22 +83,50 @@ class Job:
     def try_rule(self, rule: Rule, node: Node, graph: Graph) -> bool:
         assumed: list[Value] = []
         try:
-            results = rule.apply(node, assumed if rule.stage == "lower" else None)
+            found = rule.replacements(node, assumed if rule.stage == "lower" else None)
+            if is_in_vain(node, found[node]) or (rule.is_builtin and _is_rebuilt(node, found[node])):
+                return False
+            if not rule.is_builtin:
+                require_order(rule, found, graph)
         except Declined:
             return False
-        if is_in_vain(node, results) or (rule.is_builtin and _is_rebuilt(node, results)):
-            return False
-        self.observe(rule, node, results)
-        lineage = (*node.lineage, rule.name)
-        if len(lineage) > MAX_RULE_DEPTH:
-            cycle = dict.fromkeys(lineage[len(lineage) // 2 :])
-            raise RuleError(f"rules {' -> '.join(cycle)} keep rewriting their own result at {describe(node)}")
         for value in assumed:
             self.model.freeze(value)
-        for added in graph.replace(node, results):
-            added.lineage = lineage
-        self.record([rule])
+        self.splice(rule, found, graph)
         return True
+
+    def splice(self, step: Step, found: Mapping[Node, Results], graph: Graph) -> None:
+        """Puts what a rule or a pass has built in the place of each root."""
+        first = _first(found, graph)
+        lineage = (*first.lineage, step.name)
+        if len(lineage) > MAX_RULE_DEPTH:
+            cycle = dict.fromkeys(lineage[len(lineage) // 2 :])
+            raise RuleError(f"rules {' -> '.join(cycle)} keep rewriting their own result at {describe(first)}")
+        for root, results in found.items():
+            self.observe(step, root, results)
+        shared = nodes_behind(value for results in found.values() for value in results) if len(found) > 1 else []
+        for node in shared:
+            graph.insert(node, first)
+            node.origin, node.lineage = first.origin, lineage
+        for root, results in found.items():
+            for added in graph.replace(root, results) if root.graph else ():
+                added.lineage = lineage
+        self.record([step])
+
+
+def _first(nodes: Iterable[Node], graph: Graph) -> Node:
+    return reduce(lambda a, b: a if graph.precedes(a, b) else b, nodes)
+
+
+def require_order(step: Step, found: Mapping[Node, Results], graph: Graph) -> None:
+    """A replacement goes where the first root stands, so all that it reads must be there by then."""
+    first, results = _first(found, graph), [value for results in found.values() for value in results if value]
+    for value in (*results, *(value for node in nodes_behind(results) for value in node.inputs)):
+        if (source := value.producer) and source.graph and (source is first or not graph.precedes(source, first)):
+            problem = f"reads {value.name!r}, which is not computed before {describe(first)}"
+            if len(found) == 1:
+                raise step.fault(first, problem)
+            raise Inapplicable(f"the replacement {problem}")
 
 
 def is_in_vain(node: Node, results: Sequence[Value | None]) -> bool:

@@ -9,6 +9,7 @@ import onnx
 
 from .errors import UsageError, suggest
 from .scopes import Names, all_graphs, defined_names, rename_captures
+from .summary import interface_of
 
 
 def rename_values(graph: onnx.GraphProto, renamed: Mapping[str, str]) -> None:
@@ -54,3 +55,19 @@ def rename_interface(graph: onnx.GraphProto, renamed: Mapping[str, str]) -> None
         in_the_way = sorted((defined_names(scope) & taken) - set(own))
         rename_values(scope, {name: names.fresh(name, but=taken) for name in in_the_way})
     rename_values(graph, renamed)
+
+
+def with_names_of(original: onnx.ModelProto, candidate: onnx.ModelProto) -> tuple[onnx.ModelProto, tuple[str, ...]]:
+    """The candidate with renamed inputs and outputs named back by their places, and a notice if there were any."""
+    renamed: dict[str, str] = {}
+    for ours, theirs in zip(interface_of(original), interface_of(candidate), strict=True):
+        shared = {tensor.name for tensor in ours} & {tensor.name for tensor in theirs}
+        for old, new in zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ():
+            sizes = zip(old.shape or (), new.shape or (), strict=False)
+            if not shared & {old.name, new.name} and all(a == b or str in (type(a), type(b)) for a, b in sizes):
+                renamed[new.name] = old.name
+    if not renamed:
+        return candidate, ()
+    (copy := onnx.ModelProto()).CopyFrom(candidate)
+    rename_interface(copy.graph, renamed)
+    return copy, (f"Paired by their places: {', '.join(f'{old!r} with {new!r}' for new, old in renamed.items())}.",)

@@ -14,12 +14,7 @@ from .errors import UsageError, suggest
 from .graph import Array
 from .model import Model, Pins
 from .schemas import numpy_type
-
-
-def fed_inputs(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
-    """The inputs that have no default."""
-    stored = {tensor.name for tensor in proto.graph.initializer}
-    return {value.name: value.type.tensor_type for value in proto.graph.input if value.name not in stored}
+from .scopes import fed_inputs as fed_inputs
 
 
 def declared_sizes(tensor: onnx.TypeProto.Tensor) -> list[int | None] | None:

@@ -6,7 +6,7 @@ import copy
 import importlib
 
 from .analysis import refused_nodes
-from .cost import cost
+from .cost import arithmetic, cost
 from .graph import Graph, Node
 from .inference import sweep
 from .job import Job
@@ -15,6 +15,7 @@ from .library import RuleSet
 from .opsets import move
 from .pattern import Call
 from .rewriting import Rule
+from .schemas import NEWEST_OPSET
 from .target import Target
 
 
@@ -32,6 +33,8 @@ class Pipeline:
         """Whether every node of the graph ends legal. Those that do not are added to the job's blockers."""
         job, stuck = self._job, len(self._job.advice)
         self.normalize(graph)
+        if graph is job.model.graph:
+            job.arithmetic_before = sum(map(arithmetic, graph))
         job.apply_everywhere(graph, self._own_rules)  # They may match now that more is constant.
         job.apply_everywhere(graph, self._simplifications)
         graph.opset = self._opset = self._opset or self._choose_opset(graph)
@@ -68,13 +71,19 @@ class Pipeline:
 
     def _run_passes(self, graph: Graph, *names: str) -> None:
         for name in names:
+            if name in self._job.disabled:
+                continue
             if count := importlib.import_module(f"rewriter.passes.{name}").run(graph, self._job):
                 self._job.applied[name] += count
 
     def _choose_opset(self, graph: Graph) -> int:
         """The opset at which the least work has to be lowered."""
         own = min(graph.opset, self._target.max_opset or graph.opset)
-        candidates = list(dict.fromkeys(opset or own for opset in self._target.preferred_opsets))
+        candidates = list(
+            dict.fromkeys(
+                min(opset or own, self._target.max_opset or NEWEST_OPSET) for opset in self._target.preferred_opsets
+            )
+        )
         if len(candidates) == 1:
             return candidates[0]
 

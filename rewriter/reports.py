@@ -49,6 +49,7 @@ class CheckReport:
     """True if the model fits as it is."""
 
     target: str
+    evidence: str  # "ran" if the target rests on runs of the real backend.
     fits: bool
     mendable: bool  # Whether `rewrite` can make it fit.
     blockers: tuple[Blocker, ...]
@@ -99,8 +100,11 @@ class Verification:
 @dataclass(frozen=True)
 class RewriteReport:
     target: str | None
+    evidence: str | None  # "ran" if the target rests on runs of the real backend.
     changed: bool
     nodes: tuple[int, int]  # Before and after.
+    weight_bytes: tuple[int, int]
+    arithmetic: tuple[int, int] | None  # Operations in one run. None if sizes are free, or nothing was lowered.
     opset: tuple[int | None, int | None]
     applied: dict[str, int]  # How often each rule and pass fired.
     exactness: str  # The weakest class among them.
@@ -125,3 +129,34 @@ class ModelSummary:
     producer: str
     operators: dict[str, int]
     weight_bytes: int
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    role: str  # "pre", "core" or "post"
+    file: str
+    nodes: int
+    inputs: tuple[TensorSummary, ...]
+    outputs: tuple[TensorSummary, ...]
+    sources: dict[str, str]  # For each input: the role of the part that gives it, or "input".
+
+
+@dataclass(frozen=True)
+class SplitReport:
+    target: str | None
+    parts: tuple[PartSummary, ...]
+    outputs: tuple[str, ...]  # The original's, in order.
+    share_in_core: float  # Of the arithmetic.
+    causes: tuple[Blocker, ...]  # What had to stay outside the core.
+    notices: tuple[str, ...]
+    verification: Verification | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Whether a rule applies at a node and, if not, why."""
+
+    node: str
+    op: str
+    applies: bool
+    reason: str

@@ -12,10 +12,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .builder import as_value
-from .errors import Declined, Interruption, RewriterError, RuleError, require, suggest
+from .errors import Declined, Inapplicable, Interruption, RewriterError, RuleError, require, suggest
 from .graph import Node, Value
 from .inference import TypeConflict
-from .pattern import Bindings, Call, match, parse
+from .matching import Bindings, Misses, describe, match_roots
+from .pattern import Call, parse
 from .schemas import attribute_names, signature
 
 # expand:   first of all, on a refused node of another domain, of whose results nothing is known until then.
@@ -50,46 +51,100 @@ class _Parameter:
 _KINDS = ("Node", "Value", "ndarray", "NDArray", "Array", "list", "tuple", "Sequence", "float", "int", "str")
 
 
-class Rule:
-    """One identity, read from left to right."""
+Results: TypeAlias = Sequence[Value | None]  # For each output of a node. None where it is not read.
 
-    def __init__(self, pattern: str, function: Callable[..., Any], exactness: Exactness, stage: Stage) -> None:
+
+class Step:
+    """What rules and passes have in common."""
+
+    kind = "rule"
+
+    def __init__(self, function: Callable[..., Any], exactness: str) -> None:
+        if exactness.upper() not in Exactness.__members__:
+            raise RuleError(f"exactness is 'exact', 'rounding' or 'approximate', not {exactness!r}")
         self.name: str = function.__name__
         self.identity = inspect.getdoc(function) or ""
-        self.text = " ".join(pattern.split())
         self.function = function
-        self.exactness = exactness
+        self.exactness = Exactness[exactness.upper()]
+
+    def fault(self, node: Node | None, problem: str) -> RuleError:
+        return RuleError(f"{self.kind} {self.name}{f', at {describe(node)},' if node else ''} {problem}")
+
+    def call(self, at: Callable[[], Node | None], /, *positional: Any, **keywords: Any) -> Any:
+        """Runs the function, and names it and the node if it fails."""
+        try:
+            return self.function(*positional, **keywords)
+        except (TypeConflict, RuleError) as error:
+            if isinstance(error, RuleError) and str(error).startswith(("rule ", "pass ")):
+                raise
+            raise self.fault(at(), f"builds what is not valid: {error}") from error
+        except (Declined, RewriterError, Interruption):
+            raise
+        except Exception as error:
+            raise self.fault(at(), f"raised {error!r}") from error
+
+    def checked(self, node: Node, returned: Sequence[Any]) -> Results:
+        """What the function gave for the node's outputs, if it has their types and shapes."""
+        results = [self._as_result(node, item) for item in returned]
+        results += [None] * (len(node.outputs) - len(results))
+        for index, (old, new) in enumerate(zip(node.outputs, results, strict=False)):
+            if new is None:
+                require(not node.needs(index), f"output {index + 1} of {node.op} is read")
+            elif conflict := _conflict(old, new):
+                raise self.fault(node, f"changes {conflict}")
+            elif new.producer and not new.producer.graph:
+                _inherit_type(old, new)
+        return results[: len(node.outputs)]
+
+    def _as_result(self, node: Node, item: Any) -> Value | None:
+        if not isinstance(item, Value | np.ndarray | np.generic | float | int | None):
+            raise self.fault(node, f"gives a {type(item).__name__}, where a value or an array is wanted")
+        return None if item is None or getattr(item, "is_absent", False) else as_value(item)
+
+
+class Rule(Step):
+    """One identity, read from left to right."""
+
+    def __init__(self, pattern: str, function: Callable[..., Any], exactness: str, stage: Stage) -> None:
+        super().__init__(function, exactness)
+        self.text = " ".join(pattern.split())
         self.stage = stage
         self.is_builtin = str(function.__module__).startswith("rewriter.patterns.")
         try:
-            self.pattern: Call = parse(pattern)
-            self._parameters = _read_parameters(function, self.pattern)
+            self.roots = parse(pattern)
+            self._parameters = _read_parameters(function, {name for root in self.roots for name in root.names})
         except RuleError as error:
             raise RuleError(f"rule {self.name}: {error}") from None
+        self.pattern: Call = self.roots[0]
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {self.text}>"
 
-    def apply(self, node: Node, assumed: list[Value] | None = None) -> Sequence[Value | None]:
-        """Builds, aside, what equals the node's outputs. Raises `Declined` where the rule does not hold.
+    def apply(self, node: Node) -> Results:
+        """Builds, aside, what equals the node's outputs. Raises `Declined` where the rule does not hold."""
+        return self.replacements(node)[node]
+
+    def replacements(
+        self, node: Node, assumed: list[Value] | None = None, misses: Misses | None = None
+    ) -> dict[Node, Results]:
+        """The same for each of the pattern's roots.
 
         Given `assumed`, an input's default passes for a constant, and the input is noted there.
         """
-        reason = ""
-        for bound in match(self.pattern, node, {}):
+        first: Declined | None = None
+        for roots, bound in match_roots(self.roots, node, misses):
             try:
                 defaults: list[Value] | None = None if assumed is None else []
-                results = self._call(node, bound, defaults)
+                found = self._call(roots, bound, defaults)
                 if assumed is not None:
                     assumed += defaults or ()
-                return results
+                return found
             except Declined as declined:
-                reason = reason or str(declined)
-        raise Declined(reason)
+                first = declined if first is None or (str(declined) and not str(first)) else first
+        raise first or Inapplicable(misses.reason if misses else "")
 
-    def _call(self, node: Node, bound: Bindings, assumed: list[Value] | None) -> Sequence[Value | None]:
-        positional: list[Any] = []
-        keywords: dict[str, Any] = {}
+    def _call(self, roots: Sequence[Node], bound: Bindings, assumed: list[Value] | None) -> dict[Node, Results]:
+        node, positional, keywords = roots[0], list[Any](), dict[str, Any]()
         for parameter in self._parameters:
             if parameter.kind == "Node":
                 positional.append(node)
@@ -99,34 +154,16 @@ class Rule:
                 keywords = bound[parameter.name]
             else:
                 positional += bound[parameter.name]
-        try:
-            result = self.function(*positional, **keywords)
-        except (TypeConflict, RuleError) as error:
-            if isinstance(error, RuleError) and str(error).startswith("rule "):
-                raise
-            raise RuleError(f"rule {self.name}, at {describe(node)}: {error}") from error
-        except (Declined, RewriterError, Interruption):
-            raise
-        except Exception as error:
-            raise RuleError(f"rule {self.name}, at {describe(node)}, raised {error!r}") from error
-        require(result is not None)
-        return self._checked(node, result if isinstance(result, tuple | list) else [result])
-
-    def _checked(self, node: Node, returned: Sequence[Any]) -> list[Value | None]:
-        results = [None if r is None or getattr(r, "is_absent", False) else as_value(r) for r in returned]
-        results += [None] * (len(node.outputs) - len(results))
-        for index, (old, new) in enumerate(zip(node.outputs, results, strict=False)):
-            if new is None:
-                require(not node.needs(index), f"output {index + 1} of {node.op} is read")
-            elif conflict := _conflict(old, new):
-                raise RuleError(f"rule {self.name}, at {describe(node)}, changes {conflict}")
-            elif new.producer and not new.producer.graph:
-                _inherit_type(old, new)
-        return results[: len(node.outputs)]
-
-
-def describe(node: Node) -> str:
-    return f"{node.written_op} {node.name or node.output.name!r}"
+        result = self.call(lambda: node, *positional, **keywords)
+        if result is None:
+            raise Inapplicable("the pattern matches, and the function returned None")
+        returned = list(result) if isinstance(result, tuple | list) else [result]
+        if len(roots) == 1:
+            return {node: self.checked(node, returned)}
+        if len(returned) != len(roots):
+            raise self.fault(node, f"gives {len(returned)} results for the {len(roots)} roots of its pattern")
+        pairs = zip(roots, returned, strict=True)
+        return {root: self.checked(root, item if isinstance(item, tuple | list) else [item]) for root, item in pairs}
 
 
 def _conflict(old: Value, new: Value) -> str:
@@ -148,14 +185,14 @@ def _inherit_type(old: Value, new: Value) -> None:
         new.known_shape = tuple(b if isinstance(b, int) else a for a, b in pairs)
 
 
-def _read_parameters(function: Callable[..., Any], pattern: Call) -> list[_Parameter]:
+def _read_parameters(function: Callable[..., Any], names: set[str]) -> list[_Parameter]:
     parameters = []
     for declared in inspect.signature(function).parameters.values():
         # The text is enough, and is all there is under `from __future__ import annotations`.
         words = re.findall(r"\w+", str(declared.annotation))
         kind = next((word for word in words if word in _KINDS), "natural")
-        if kind != "Node" and declared.name not in pattern.names:
-            hint = suggest(declared.name, sorted(pattern.names))
+        if kind != "Node" and declared.name not in names:
+            hint = suggest(declared.name, sorted(names))
             raise RuleError(f"the pattern does not capture the parameter {declared.name!r}{hint}")
         if declared.kind == declared.KEYWORD_ONLY:
             raise RuleError(f"the parameter {declared.name!r} must not be keyword-only")
@@ -168,7 +205,8 @@ def _read_parameters(function: Callable[..., Any], pattern: Call) -> list[_Param
 def _argument(parameter: _Parameter, found: Any, node: Node, assumed: list[Value] | None) -> Any:
     kind = parameter.kind
     if found is None:
-        require(parameter.default is not inspect.Parameter.empty)
+        if parameter.default is inspect.Parameter.empty:
+            raise Inapplicable(f"{parameter.name} is absent, and the parameter has no default")
         return parameter.default
     if not isinstance(found, Value):
         return np.asarray(found) if kind in ("ndarray", "NDArray", "Array") else found
@@ -177,9 +215,10 @@ def _argument(parameter: _Parameter, found: Any, node: Node, assumed: list[Value
     if assumed is not None and found.stored and not found.is_constant:
         assumed.append(found)
     elif not found.is_constant:
-        raise Declined
+        raise Inapplicable(f"{parameter.name} is not constant, as the parameter's annotation asks")
     if kind in ("float", "int"):
-        require(found.size == 1)
+        if found.size != 1:
+            raise Inapplicable(f"{parameter.name} is not a single number, as the parameter's annotation asks")
         return found.data.item()
     return found.data if kind in ("ndarray", "NDArray", "Array") else found.data.tolist()
 
@@ -204,6 +243,6 @@ def rule(
     The function returns an equal value, a tuple for several outputs, or None to decline. A user's
     rule fires wherever it matches; `stage` says when a built-in one does.
     """
-    if exactness.upper() not in Exactness.__members__:
-        raise RuleError(f"exactness is 'exact', 'rounding' or 'approximate', not {exactness!r}")
-    return lambda function: Rule(pattern, function, Exactness[exactness.upper()], stage)
+    if not isinstance(pattern, str):
+        raise RuleError('@rule takes a pattern, as in @rule("Relu(x)")')
+    return lambda function: Rule(pattern, function, exactness, stage)

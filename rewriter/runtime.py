@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import onnx
+
+from .saving import MAX_EMBEDDED_BYTES, write_model
+from .weights import all_tensors, byte_size, is_external, refer, span_of
 
 
 class RuntimeRefusal(Exception):
@@ -21,15 +29,34 @@ class Session:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        try:
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
-            )
-        except Exception as error:  # Its errors share no base class.
-            raise RuntimeRefusal(str(error).strip()) from None
+        with _loadable(model, options) as source:
+            try:
+                self._session = onnxruntime.InferenceSession(
+                    source, options, providers=["CPUExecutionProvider"], enable_fallback=0
+                )
+            except Exception as error:  # Its errors share no base class.
+                raise RuntimeRefusal(str(error).strip()) from None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         try:
             return list(self._session.run(None, dict(feed)))
         except Exception as error:
             raise RuntimeRefusal(str(error).strip()) from None
+
+
+@contextmanager
+def _loadable(model: onnx.ModelProto, options: Any) -> Iterator[bytes | Path]:
+    """ONNX Runtime takes external data only by paths inside one folder, and at most 2 GiB in the model itself."""
+    tensors = list(all_tensors(model))
+    if sum(byte_size(tensor) for tensor in tensors if not is_external(tensor)) > MAX_EMBEDDED_BYTES:
+        with tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True) as folder:
+            write_model(model, path := Path(folder, "model.onnx"))
+            yield path
+        return
+    if files := {span_of(tensor).path for tensor in tensors if is_external(tensor)}:
+        folder = os.path.commonpath([file.parent for file in files])
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        (copy := onnx.ModelProto()).CopyFrom(model)
+        for tensor in filter(is_external, all_tensors(model := copy)):
+            refer(tensor, replace(span := span_of(tensor), path=span.path.relative_to(folder)))
+    yield model.SerializeToString()

@@ -38,6 +38,12 @@ def all_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
             pending += subgraphs(node)
 
 
+def fed_inputs(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The inputs that have no default."""
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    return {value.name: value.type.tensor_type for value in proto.graph.input if value.name not in stored}
+
+
 def defined_names(graph: onnx.GraphProto) -> set[str]:
     names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     names.update(tensor.values.name for tensor in graph.sparse_initializer)

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 
 import onnx
 
-from .pins import fed_inputs
 from .reports import ModelSummary, TensorSummary
 from .schemas import numpy_type
-from .scopes import all_graphs, qualified_name
+from .scopes import all_graphs, fed_inputs, qualified_name
+from .weights import weight_bytes
 
 
 def summarize(proto: onnx.ModelProto) -> ModelSummary:
-    graphs, fed = list(all_graphs(proto.graph)), fed_inputs(proto)
-    nodes = [node for graph in graphs for node in graph.node]
-    weights = [tensor for graph in graphs for tensor in graph.initializer]
-    weights += [attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t")]
+    inputs, outputs = interface_of(proto)
+    nodes = [node for graph in all_graphs(proto.graph) for node in graph.node]
     return ModelSummary(
-        inputs=tuple(_tensor(value) for value in proto.graph.input if value.name in fed),
-        outputs=tuple(map(_tensor, proto.graph.output)),
-        weights_listed_as_inputs=len(proto.graph.input) - len(fed),
+        inputs=inputs,
+        outputs=outputs,
+        weights_listed_as_inputs=len(proto.graph.input) - len(inputs),
         ir_version=proto.ir_version,
         opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         operators=dict(Counter(map(qualified_name, nodes)).most_common()),
-        weight_bytes=sum(math.prod(t.dims) * numpy_type(t.data_type).itemsize for t in weights),
+        weight_bytes=weight_bytes(proto),
     )
+
+
+def interface_of(proto: onnx.ModelProto) -> tuple[tuple[TensorSummary, ...], tuple[TensorSummary, ...]]:
+    """The inputs that have to be fed, and the outputs."""
+    fed = fed_inputs(proto)
+    return tuple(_tensor(v) for v in proto.graph.input if v.name in fed), tuple(map(_tensor, proto.graph.output))
 
 
 def _tensor(value: onnx.ValueInfoProto) -> TensorSummary:

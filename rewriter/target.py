@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 
-from .errors import Declined
+from .errors import Declined, UsageError, suggest
+from .files import ModelFile
 from .graph import Node
 from .opsets import spell
+from .schemas import operator_names
 from .scopes import all_graphs, qualified_name
 
 Release: TypeAlias = tuple[int, ...]
@@ -82,7 +85,7 @@ def limit(
     """Makes a limit of a test that is true past it. The first paragraph of its docstring is the reason."""
 
     def define(test: Callable[..., object]) -> Limit:
-        reason = " ".join((inspect.getdoc(test) or "").split("\n\n")[0].split())
+        reason = " ".join((inspect.getdoc(test) or f"It is past the limit {test.__name__}.").split("\n\n")[0].split())
         releases = parse_release(since), parse_release(until) or None
         return Limit(
             test.__name__,
@@ -90,8 +93,8 @@ def limit(
             effect,
             evidence,
             scope,
-            frozenset(operators.split()),
-            test,
+            frozenset(map(operator_named, operators.split())),
+            test if test.__module__.startswith("rewriter.") else _guarded(test),
             when,
             *releases,
         )
@@ -99,17 +102,37 @@ def limit(
     return define
 
 
+def _guarded(test: Callable[..., object]) -> Callable[..., object]:
+    def run(*subject: object) -> object:
+        try:
+            return test(*subject)
+        except Declined:
+            raise
+        except Exception as error:  # It is the user's program, and may raise anything.
+            raise UsageError(f"the limit {test.__name__} raised {error!r} for {subject[-1]!r:.200}") from error
+
+    return run
+
+
 def limits_in(namespace: Mapping[str, Any]) -> tuple[Limit, ...]:
     return tuple(item for item in namespace.values() if isinstance(item, Limit))
+
+
+def operator_named(name: str) -> str:
+    """Checks a name that a user gave. One with a dot is of another domain, and is taken on trust."""
+    if "." not in name and name not in operator_names():
+        raise UsageError(f"ONNX has no operator {name!r}{suggest(name, operator_names())}")
+    return name
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    description: str
-    evidence: Evidence
+    description: str = ""
+    evidence: Evidence = Evidence.DOCUMENTED
     operators: frozenset[str] | None = None  # None where the list is not known.
     limits: tuple[Limit, ...] = ()
+    refused: frozenset[str] = frozenset()  # With no list: those known not to work.
     known_operators: frozenset[str] = frozenset()  # With no list: those known to work. Others are "not checked".
     max_opset: int | None = None
     max_ir: int | None = None
@@ -119,15 +142,41 @@ class Target:
     caveat: str = ""  # Shown with every result: what was not run, and what the target rests on instead.
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
 
+    def __post_init__(self) -> None:
+        if self.operators is not None and not isinstance(self.operators, frozenset):
+            object.__setattr__(self, "operators", frozenset(map(operator_named, self.operators)))
+        object.__setattr__(self, "limits", tuple(self.limits))
+        if stray := [item for item in self.limits if not isinstance(item, Limit)]:
+            raise UsageError(f"{stray[0]!r} is not a limit; is its @limit(...) missing?")
+
+    def extended(
+        self, name: str, *, allow: Iterable[str] = (), refuse: Iterable[str] = (), limits: Iterable[Limit] = ()
+    ) -> Target:
+        """A target like this one, with more or fewer operators and with further limits."""
+        allowed, refused = frozenset(map(operator_named, allow)), frozenset(map(operator_named, refuse))
+        return replace(
+            self,
+            name=name,
+            operators=None if self.operators is None else (self.operators | allowed) - refused,
+            refused=(self.refused - allowed) | refused,
+            known_operators=self.known_operators | allowed,
+            limits=(*self.limits, *limits),
+        )
+
     def notices(self, model: onnx.ModelProto) -> list[str]:
         return [*filter(None, [self.caveat, self._unchecked(model)]), *self.advice(model)]
 
     def _unchecked(self, model: onnx.ModelProto) -> str:
-        if self.operators is not None or not self.limits:
+        if self.operators is not None:
             return ""
         used = {qualified_name(node) for graph in all_graphs(model.graph) for node in graph.node}
         unknown = sorted(used - self.known_operators - {"Constant"})
-        return f"Not checked, as it is not known whether {self.name} has them: {', '.join(unknown)}." if unknown else ""
+        return f"Not checked, as it is not known whether the backend has them: {', '.join(unknown)}." if unknown else ""
+
+    def reads_external_data(self, file: ModelFile) -> bool:
+        outside, inside = replace(file, data_files=frozenset([Path()])), replace(file, data_files=frozenset())
+        limits = [limit for limit in self.limits if limit.scope is Scope.MODEL]
+        return not any(limit.is_exceeded(outside) and not limit.is_exceeded(inside) for limit in limits)
 
     def for_model(self, model: onnx.ModelProto) -> Target:
         """Without the limits that do not concern this model."""
@@ -160,7 +209,7 @@ class Target:
             except Declined as reason:
                 text = f"It cannot be written at opset {node.opset}: {reason}."
                 return Limit("opset", text, Effect.REFUSED, Evidence.DOCUMENTED)
-        if self.operators is not None and op not in self.operators:
-            effect = Effect.UNTESTED if self.evidence is Evidence.RAN else Effect.REFUSED
+        if op in self.refused or (self.operators is not None and op not in self.operators):
+            effect = Effect.UNTESTED if self.evidence is Evidence.RAN and op not in self.refused else Effect.REFUSED
             return Limit("operator", f"{op} is not among the target's operators.", effect, self.evidence)
         return self.exceeded(Scope.NODE, node)

@@ -1,52 +1,110 @@
-"""The property that every rule has to meet, built in or not."""
+"""The property that every rule has to meet, built in or not, and models to try it on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+import re
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+from hypothesis import strategies
+from onnx import helper
 
-from .api import rewrite
+from .api import why
+from .driver import Request, attempt
+from .feeds import feed_for
+from .files import load
+from .fitting import refusal
 from .model import Pins
-from .reports import RewriteReport
-from .rewriting import Exactness, Rule
+from .rewriting import Exactness, Rule, Step
 from .runtime import Session
 from .verification import Reference
+
+__all__ = ["check_rule", "fires", "models", "parse"]
 
 _ROUNDING = 32  # In steps of the float type, relative to the element or the tensor's largest.
 _APPROXIMATELY = 1e-2
 
 
-def fires(rule: Rule, model: onnx.ModelProto) -> bool:
-    return rule.name in _apply(rule, model)[1].applied
+def parse(text: str, opset: int = 18, seed: int | None = None) -> onnx.ModelProto:
+    """A model from a graph in ONNX's text syntax, less its header and name.
+
+    `{?}` stands for seeded weights between 0.5 and 2. An output with no type gets the one that ONNX infers.
+    """
+    rng = np.random.default_rng(zlib.crc32(text.encode()) if seed is None else seed)
+
+    def weights(match: re.Match[str]) -> str:
+        count = math.prod(int(size) for size in re.findall(r"\d+", match[1] or ""))
+        return match[0].replace("?", ",".join(f"{value:.3f}" for value in rng.uniform(0.5, 2, count)))
+
+    text = re.sub(r"(\[[\d, ]+\])? \w+ ?= ?\{\?\}", weights, text)
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> g {text}')
+    for domain in sorted({node.domain for node in model.graph.node} - {""}):
+        model.opset_import.add(domain=domain, version=1)
+    model.ir_version = max(4, helper.find_min_ir_version_for(model.opset_import, True))
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+    for output, found in zip(model.graph.output, inferred, strict=True):
+        if not output.HasField("type") and found.type.WhichOneof("value"):
+            output.CopyFrom(found)
+    return model
 
 
-def check_rule(rule: Rule, model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]] = ()) -> None:
-    """Asserts that the rule fires on the model, and that the result is valid, equal and final.
+def models(
+    text: str, opsets: Sequence[int] = (18,), sizes: Sequence[int] = range(1, 6), **choices: Sequence[object]
+) -> strategies.SearchStrategy[onnx.ModelProto]:
+    """A Hypothesis strategy for `parse(text)`, in which each `$name` is drawn: from `choices`, or else from `sizes`."""
+    names = dict.fromkeys(re.findall(r"\$(\w+)", text))
+    drawn = strategies.fixed_dictionaries({name: strategies.sampled_from(choices.get(name, sizes)) for name in names})
+
+    def build(values: Mapping[str, object], opset: int, seed: int) -> onnx.ModelProto:
+        return parse(re.sub(r"\$(\w+)", lambda match: str(values[match[1]]), text), opset, seed)
+
+    return strategies.builds(build, drawn, strategies.sampled_from(opsets), strategies.integers(0, 255))
+
+
+def fires(rule: Step, model: onnx.ModelProto) -> bool:
+    return rule.name in _apply(rule, model)[1]
+
+
+def check_rule(
+    rule: Step,
+    model: onnx.ModelProto,
+    feeds: Sequence[Mapping[str, Any]] = (),
+    reference: Callable[..., Any] | None = None,
+) -> None:
+    """Asserts that the rule or pass fires on the model, and that the result is valid, equal and final.
 
     Equal means on ONNX Runtime with optimisations off, as closely as the rule's exactness claims, on the
-    feeds or else on generated inputs.
+    feeds or else on generated inputs. Where ONNX Runtime lacks an operator of the model, `reference` computes
+    the outputs from the inputs, in their order.
     """
-    result, report = _apply(rule, model)
-    assert rule.name in report.applied, f"{rule.name} did not fire"
+    result, applied = _apply(rule, model)
+    assert rule.name in applied, f"{rule.name} did not fire{_because(rule, model)}"
     onnx.checker.check_model(result, full_check=True)
-    original, rewritten = Session(model, threads=1), Session(result, threads=1)
-    accepted = {value.name for value in result.graph.input}
-    for feed in feeds or [run.feed for run in Reference(model, Pins()).runs]:
-        outputs = rewritten.run({name: value for name, value in feed.items() if name in accepted})
-        for declared, actual, wanted in zip(model.graph.output, outputs, original.run(feed), strict=True):
-            _assert_equal(actual, wanted, rule.exactness, f"{rule.name} changed {declared.name!r}")
+    original, rewritten = None if reference else Session(model, threads=1), Session(result, threads=1)
+    for feed in feeds or [run.feed for run in Reference(result if reference else model, Pins()).runs]:
+        wanted = original.run(feed) if original else reference and reference(*feed_for(model, feed).values())
+        wanted = wanted if isinstance(wanted, list | tuple) else [wanted]
+        for declared, *pair in zip(model.graph.output, rewritten.run(feed_for(result, feed)), wanted, strict=True):
+            _assert_equal(pair[0], pair[1], rule.exactness, f"{rule.name} changed {declared.name!r}")
     # Where the opset lacks what the rule built, lowering that may bring its pattern back.
-    if set(report.applied) == {rule.name}:
+    if applied == {rule.name}:
         assert not fires(rule, result), f"{rule.name} fired again on its own result"
 
 
-def _apply(rule: Rule, model: onnx.ModelProto) -> tuple[onnx.ModelProto, RewriteReport]:
-    reports: list[RewriteReport] = []
-    result = rewrite(model, rules=[rule], allow_approximate=True, verify=False, on_report=reports.append)
-    return result, reports[0]
+def _because(rule: Step, model: onnx.ModelProto) -> str:
+    return "".join(f": {found.reason}" for found in why(model, rule)[:1]) if isinstance(rule, Rule) else ""
+
+
+def _apply(rule: Step, model: onnx.ModelProto) -> tuple[onnx.ModelProto, set[str]]:
+    file, request = load(model), Request(rules=[rule], weakest=Exactness.APPROXIMATE)
+    outcome = attempt(file, request)
+    if outcome.blockers:
+        raise refusal(file, request, outcome.blockers)
+    return outcome.proto or model, set(outcome.job.applied)
 
 
 def _assert_equal(actual: Any, wanted: Any, exactness: Exactness, message: str) -> None:

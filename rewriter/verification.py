@@ -142,15 +142,17 @@ def _is_same(a: Any, b: Any) -> bool:
     return [(t.shape, t.tobytes()) for t in _tensors(a)] == [(t.shape, t.tobytes()) for t in _tensors(b)]
 
 
-def with_sizes_of(candidate: onnx.ModelProto, original: onnx.ModelProto, pins: Pins) -> Pins:
-    """Adds the sizes that the candidate has fixed and the original leaves free."""
-    shapes, theirs = dict(pins.shapes), fed_inputs(original)
-    for name, tensor in fed_inputs(candidate).items():
-        if name not in theirs:
-            raise UsageError(f"only the second model has the input {name!r}")
-        sizes, own = declared_sizes(tensor), declared_sizes(theirs[name])
-        if name not in shapes and sizes is not None and (own is None or len(own) == len(sizes)):
-            shapes[name] = [a or b for a, b in zip(own or sizes, sizes, strict=True)]
+def with_sizes_of(candidates: Sequence[onnx.ModelProto], original: onnx.ModelProto, pins: Pins) -> Pins:
+    """Adds the sizes that the candidate, or the parts of one, have fixed and the original leaves free."""
+    shapes, theirs, made = dict(pins.shapes), fed_inputs(original), set[str]()
+    for candidate in candidates:
+        for name, tensor in fed_inputs(candidate).items():
+            if name not in theirs and name not in made:
+                raise UsageError(f"only the second model has the input {name!r}")
+            sizes, own = declared_sizes(tensor), declared_sizes(theirs.get(name, tensor))
+            if name in theirs and name not in shapes and sizes is not None and (own is None or len(own) == len(sizes)):
+                shapes[name] = [a or b for a, b in zip(own or sizes, sizes, strict=True)]
+        made.update(value.name for value in candidate.graph.output)
     return replace(pins, shapes=shapes)
 
 

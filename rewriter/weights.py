@@ -33,7 +33,7 @@ class Span:
     offset: int
     length: int
 
-    def chunks(self, size: int) -> Iterator[bytes]:
+    def chunks(self, size: int = 8 << 20) -> Iterator[bytes]:
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)

@@ -24,9 +24,14 @@ def copy_fields(source: _Proto, copy: _Proto, but: Container[str]) -> None:
     copy.MergeFrom(type(source)(**fields))
 
 
+def without_content(source: onnx.GraphProto, copy: onnx.GraphProto) -> None:
+    """Copies a graph's name, documentation and metadata."""
+    copy_fields(source, copy, but=_GRAPH_CONTENT)
+
+
 def write_graph(graph: Graph, names: Names, proto: onnx.GraphProto) -> None:
     """Fills the empty `proto`."""
-    copy_fields(graph.source, proto, but=_GRAPH_CONTENT)
+    without_content(graph.source, proto)
     given = {*graph.inputs, *graph.captures.values()}
     constants = dict(graph.initializers)
     node_names: set[str] = set()

@@ -1,13 +1,10 @@
 """Small models from ONNX's text syntax."""
 
-import re
-import zlib
 from pathlib import Path
 
-import numpy as np
 import onnx
 
-from rewriter import verify
+from rewriter import testing, verify
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("*.onnxtxt"))
 
@@ -17,22 +14,10 @@ def fixture(name):
 
 
 def parse(graph, opset=13, ir=8, producer="", domains=()):
-    """`float[2,3] w = {?}` stands for seeded weights between 0.5 and 2, and outputs get their inferred types."""
-    rng = np.random.default_rng(zlib.crc32(graph.encode()))
-
-    def weights(match):
-        count = int(np.prod([int(size) for size in match[1].split(",")]))
-        return match[0].replace("?", ",".join(f"{value:.3f}" for value in rng.uniform(0.5, 2, count)))
-
-    graph = re.sub(r"float\[([\d,]+)\] \w+ ?= ?\{\?\}", weights, graph)
-    imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
-    model = onnx.parser.parse_model(
-        f'<ir_version: {ir}, opset_import: [{imports}], producer_name: "{producer}"> g {graph}'
-    )
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
-    for output, found in zip(model.graph.output, inferred, strict=True):
-        if not output.HasField("type") and found.type.WhichOneof("value"):
-            output.CopyFrom(found)
+    model = testing.parse(graph, opset)
+    model.ir_version, model.producer_name = ir, producer
+    for domain in sorted(set(domains) - {entry.domain for entry in model.opset_import}):
+        model.opset_import.add(domain=domain, version=1)
     return model
 
 

@@ -5,17 +5,11 @@ import sys
 
 import onnx
 import pytest
-from click.testing import CliRunner
-
-from rewriter.cli import main
 
 from ..models import fixture, operators, parse, shape_of
+from .commands import assert_refused, run
 
 TARGET = ("--target", "opencv-4.5")
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -138,3 +132,43 @@ def test_names_stay_text(saved):
 def test_slow_libraries_are_imported_only_when_needed():
     code = "import sys, rewriter.cli; print(sorted({'onnxruntime', 'rich', 'hypothesis'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_the_driveworks_story(tmp_path):
+    blobs = json.loads(run("inspect", fixture("yolov3"), "--json").output)
+    (image,), (first, *_) = ([tensor["name"] for tensor in blobs[role]] for role in ("inputs", "outputs"))
+    fitted, metadata = tmp_path / "fitted.onnx", tmp_path / "fitted.bin.json"
+    renames = ("--rename", f"{first}=coverage", "--rename", f"{image} = data")
+    options = ("--driveworks-json", metadata, "--mean", "104, 117, 123", "--scale", "1/255")
+    assert run("rewrite", fixture("yolov3"), "-t", "driveworks-3.5", *renames, "-o", fitted, *options).exit_code == 0
+    graph = onnx.load(fitted).graph
+    assert (graph.input[0].name, graph.output[0].name) == ("data", "coverage")
+    assert json.loads(metadata.read_text()) == {
+        "dataConditionerParams": {
+            "meanValue": [104, 117, 123],
+            "splitPlanes": True,
+            "pixelScaleCoefficient": 1 / 255,
+            "ignoreAspectRatio": False,
+            "doPerPlaneMeanNormalization": False,
+        },
+        "tonemapType": "none",
+    }
+    assert "Paired by their places" in (verified := run("verify", fixture("yolov3"), fitted)).output
+    assert verified.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--rename", "featurs=a"), "did you mean 'features'"),
+        (("--rename", "features=images"), "both be named 'images'"),
+        (("--rename", "features"), "OLD=NEW"),
+        (("--opset", "11", "--mean", "1"), "--driveworks-json"),
+        (("--opset", "11", "--driveworks-json", "m.json", "--mean", "1,2"), "one number or three"),
+        (("--opset", "11", "--driveworks-json", "out.onnx"), "overwrite"),
+    ],
+)
+def test_a_wrong_name_or_number_writes_nothing(options, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_refused(run("rewrite", fixture("focus"), "-o", "out.onnx", *options), words)
+    assert not list(tmp_path.iterdir())

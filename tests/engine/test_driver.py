@@ -14,6 +14,7 @@ from rewriter.job import Job
 from rewriter.legalizer import Legalizer
 from rewriter.library import RuleSet
 from rewriter.model import Model
+from rewriter.runtime import Session
 from rewriter.target import Effect, Evidence, Scope, Target, limit
 
 from ..models import FIXTURES, assert_equivalent, operators, parse, shape_of
@@ -239,3 +240,21 @@ def test_the_listings_are_functions_too():
     assert OPENCV in [target.name for target in rewriter.targets()]
     assert "depth_to_space" in [rule.name for rule in rewriter.rules()]
     assert rewriter.inspect(FIXTURES[0]).operators["Slice"] == 8
+
+
+def test_new_names_may_be_swapped_or_taken_in_any_scope():
+    model = parse(
+        """(float[2] x, bool go) => (float[2] a, float[2] b) { t = Relu(x) a = Neg(t)
+            b = If(go) <then_branch = g1 () => (float[2] p) { u = Exp(x) p = Add(u, a) }, else_branch = g2 () => (float[2] q) { q = Abs(t) }> }"""
+    )
+    result = rewrite(model, rename={"a": "b", "b": "a", "x": "u", "go": "t"})
+    onnx.checker.check_model(result, full_check=True)
+    assert [value.name for value in (*result.graph.input, *result.graph.output)] == ["u", "t", "b", "a"]
+    x = np.array([1, -2], np.float32)
+    for go in map(np.array, (True, False)):
+        np.testing.assert_array_equal(Session(result).run({"u": x, "t": go}), Session(model).run({"x": x, "go": go}))
+
+
+def test_a_new_name_has_to_suit_the_target():
+    with pytest.raises(UnsupportedModelError, match="with the new names"):
+        rewrite(parse("(float[2,3] x) => (y) { y = Relu(x) }"), "opencv-4.5", rename={"y": "dequantized"})

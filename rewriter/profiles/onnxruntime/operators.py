@@ -24,3 +24,16 @@ def missing_kernel(node: Node) -> bool:
     if node.op in EXPANDED.split():
         return node.op != "CastLike" and node.output.dtype != np.float32
     return node.op != "Constant" and not has_kernel(node)
+
+
+@limit(Effect.REFUSED, "DFT")
+def inverse_of_half_a_spectrum(node: Node) -> bool:
+    """`inverse` and `onesided` cannot both be set."""
+    return bool(node["inverse"] and node["onesided"])
+
+
+@limit(Effect.WRONG, "ReverseSequence")
+def empty_sequence(node: Node) -> bool:
+    """A sequence of length 0 is left unwritten."""
+    lengths = node["sequence_lens"]
+    return not lengths.is_constant or bool((lengths.data == 0).any())

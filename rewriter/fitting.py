@@ -1,0 +1,172 @@
+"""From a request to a verified model and its report, or to an error that says what stands in the way."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+
+from .analysis import find_blockers
+from .audit import Audit, RuleAtFault
+from .driver import ANY_BACKEND, Outcome, Request, fit
+from .errors import UnsupportedModelError, VerificationError
+from .feeds import FeedSource
+from .files import ModelFile, file_format
+from .model import Pins
+from .naming import rename_interface
+from .reports import Blocker, CheckReport, RewriteReport, Verification, explain
+from .rewriting import Exactness
+from .runtime import RuntimeRefusal
+from .saving import Transaction, save
+from .target import Target
+from .verification import Reference, verify_on_runtime
+from .versions import default_opset
+from .weights import Span, weight_bytes
+
+_MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    file: ModelFile  # The result, with the place of the source. Unchanged, it is the source's own proto.
+    report: RewriteReport
+    is_external: bool  # Whether its weights go beside it.
+
+    def save(self, path: Path, transaction: Transaction) -> None:
+        """Spends the result. A file that needed no change is copied byte for byte, or left alone."""
+        source = self.file.path
+        is_same = source and not self.report.changed and file_format(path) == file_format(source)
+        if is_same and source and source.resolve() == path.resolve():
+            return
+        if is_same and source and source.is_file() and not self.file.has_external_data:
+            transaction.write(path, Span(source, 0, source.stat().st_size).chunks())
+        else:
+            save(self.file.proto, path, transaction, self.file, self.is_external)
+
+
+def fit_file(
+    file: ModelFile, request: Request, renamed: Mapping[str, str], verify: bool, inputs: FeedSource | None
+) -> Fitted:
+    target, outcome = request.target, fit(file, request)
+    if outcome.blockers:
+        raise refusal(file, request, outcome.blockers, offer=_split_offer(file, request, outcome.blockers))
+    notices, verification = [*outcome.job.notices, *_withheld(request)], None
+    if outcome.proto and verify and (reference := reference_for(file, outcome.pins, inputs, notices)):
+        verification = verify_on_runtime(reference, outcome.proto)
+        require_agreement(file, replace(request, pins=outcome.pins), reference, verification, notices)
+    result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
+    report = RewriteReport(
+        target=target.name if target else None,
+        evidence=str(target.evidence) if target else None,
+        changed=result is not file.proto,
+        nodes=(len(file.proto.graph.node), len(result.graph.node)),
+        weight_bytes=(weight_bytes(file.proto), weight_bytes(result)),
+        arithmetic=outcome.arithmetic,
+        opset=(default_opset(file.proto), default_opset(result)),
+        applied=dict(outcome.job.applied.most_common()),
+        exactness=str(outcome.job.exactness),
+        notices=(*notices, *(target or ANY_BACKEND).notices(result)),
+        verification=verification,
+    )
+    return Fitted(replace(file, proto=result), report, keeps_external_data(file, target))
+
+
+def keeps_external_data(file: ModelFile, target: Target | None) -> bool:
+    return file.has_external_data and (target is None or target.reads_external_data(file))
+
+
+def _withheld(request: Request) -> list[str]:
+    names = [rule.name for rule in request.rules if rule.exactness > request.weakest]
+    return [f"The rule {name} is approximate, and was not used without --allow-approximate." for name in names]
+
+
+def _renamed(file: ModelFile, request: Request, outcome: Outcome, renamed: Mapping[str, str]) -> onnx.ModelProto:
+    if (result := outcome.proto) is None:
+        (result := onnx.ModelProto()).CopyFrom(file.proto)
+    rename_interface(result.graph, renamed)
+    if request.target and (blockers := list(find_blockers(ModelFile(result), request.target))):
+        raise refusal(file, request, blockers, f"{file.label}, with the new names,")
+    return result
+
+
+def refusal(
+    file: ModelFile, request: Request, blockers: Sequence[Blocker], subject: str = "", offer: str = ""
+) -> UnsupportedModelError:
+    target = request.target
+    goal = target.name if target else f"opset {default_opset(file.proto)}"
+    lines = [f"{subject or file.label} does not fit {goal}:", explain(blockers), target.caveat if target else "", offer]
+    return UnsupportedModelError("\n".join(filter(None, lines)), blockers)
+
+
+def _split_offer(file: ModelFile, request: Request, blockers: Sequence[Blocker]) -> str:
+    if not request.target_source or not any(blocker.node for blocker in blockers):
+        return ""
+    words = ["rewriter", "split", str(file.path or "model.onnx"), "--target", request.target_source]
+    for name, shape in request.pins.shapes.items():
+        words += ["--input-shape", f"{name}:{','.join(map(str, shape))}"]
+    for name, value in request.pins.values.items():
+        words += ["--input-value", f"{name}={value.tolist()}"]
+    words += ["--opset", str(request.opset)] * bool(request.opset)
+    words += ["--allow-approximate"] * (request.weakest is Exactness.APPROXIMATE)
+    return f"To run those nodes elsewhere, and the rest on the backend:\n  {shlex.join([*words, '-o', 'parts'])}"
+
+
+def reference_for(file: ModelFile, pins: Pins, inputs: FeedSource | None, notices: list[str]) -> Reference | None:
+    try:
+        return Reference(file.proto, pins, inputs)
+    except RuntimeRefusal as error:
+        notices.append(f"Not verified, as the original does not run on ONNX Runtime: {error}")
+        return None
+
+
+def require_agreement(
+    file: ModelFile, request: Request, reference: Reference, verification: Verification, notices: list[str]
+) -> None:
+    differing = [output for output in verification.outputs if not output.agrees]
+    blame = _blame(file, request, reference) if differing else ""
+    if blame or any(output.share_differing > _MAX_FLIPPED for output in differing):
+        problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
+        blame = (
+            blame or "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
+        )
+        raise VerificationError(
+            " ".join([f"{file.label} was rewritten, but {problems}.", *verification.notices, blame])
+        )
+    notices += verification.notices
+    notices += [
+        f"{output.share_differing:.3%} of the output {output.name!r} differs, though every rule agrees on its own: "
+        "rounding has tipped near-ties, as in an ArgMax."
+        for output in differing
+    ]
+
+
+def _blame(file: ModelFile, request: Request, reference: Reference) -> str:
+    """Empty if every application of a rule agrees on its own."""
+    try:
+        for run in reference.runs:
+            fit(file, replace(request, observe=Audit(run.feed)))
+    except RuleAtFault as fault:
+        return str(fault)
+    return ""
+
+
+def check_file(file: ModelFile, request: Request) -> CheckReport:
+    """The request's options count only for what `rewrite` could mend."""
+    target = request.target
+    assert target
+    blockers = list(find_blockers(file, target))
+    if not blockers:
+        return CheckReport(target.name, str(target.evidence), True, True, (), tuple(target.notices(file.proto)))
+    remaining = fit(file, request).blockers
+    lasting = {blocker.output or blocker.limit: blocker for blocker in remaining}
+    advised = [
+        replace(blocker, advice=same.advice)
+        if (same := lasting.pop(blocker.output or blocker.limit, None))
+        else replace(blocker, mendable=True)
+        for blocker in blockers
+    ]
+    notices = tuple(filter(None, [target.caveat]))
+    return CheckReport(target.name, str(target.evidence), False, not remaining, (*advised, *lasting.values()), notices)
