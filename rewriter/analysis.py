@@ -23,6 +23,9 @@ def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
     if target.max_opset and (opset := default_opset(file.proto) or 0) > target.max_opset:
         reason = f"Its opset is {opset}, and the target reads up to {target.max_opset}."
         yield _blocker(Limit("opset", reason, Effect.REFUSED, target.evidence), "model")
+    if (opset := default_opset(file.proto) or target.min_opset) < target.min_opset:
+        reason = f"Its opset is {opset}, and the target reads from {target.min_opset} on."
+        yield _blocker(Limit("opset", reason, Effect.REFUSED, target.evidence), "model")
     if target.max_ir and file.proto.ir_version > target.max_ir:
         reason = f"Its IR version is {file.proto.ir_version}, and the target reads up to {target.max_ir}."
         yield _blocker(Limit("ir_version", reason, Effect.REFUSED, target.evidence), "model")

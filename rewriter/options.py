@@ -47,6 +47,7 @@ def _at_opset(target: Target | None, opset: int | None) -> Target | None:
     if opset is None:
         return target
     newest = (target and target.max_opset) or NEWEST_OPSET
-    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
-        raise UsageError(f"the opset must be from {OLDEST_OPSET} to {newest}, not {opset!r}")
+    oldest = max(OLDEST_OPSET, target.min_opset if target else 0)
+    if not isinstance(opset, int) or not oldest <= opset <= newest:
+        raise UsageError(f"the opset must be from {oldest} to {newest}, not {opset!r}")
     return replace(target or replace(ANY_BACKEND, name=f"opset {opset}"), max_opset=opset)

@@ -78,7 +78,7 @@ class Pipeline:
 
     def _choose_opset(self, graph: Graph) -> int:
         """The opset at which the least work has to be lowered."""
-        own = min(graph.opset, self._target.max_opset or graph.opset)
+        own = max(min(graph.opset, self._target.max_opset or graph.opset), self._target.min_opset)
         candidates = list(
             dict.fromkeys(
                 min(opset or own, self._target.max_opset or NEWEST_OPSET) for opset in self._target.preferred_opsets

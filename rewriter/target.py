@@ -140,6 +140,7 @@ class Target:
     ignores_overrides: bool = False  # Whether it reads an input that has an initializer as a constant.
     exact_integers: int | None = None  # If it computes integers as floats: the largest that those hold.
     caveat: str = ""  # Shown with every result: what was not run, and what the target rests on instead.
+    min_opset: int = 0
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
 
     def __post_init__(self) -> None:
