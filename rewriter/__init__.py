@@ -1,6 +1,6 @@
 """Rewrites ONNX graphs so that models fit restricted backends."""
 
-from .api import check, inspect, rewrite, rules, split, targets, verify, why
+from .api import check, inspect, probe, rewrite, rules, split, targets, verify, why
 from .builder import op, rebuild
 from .editing import GraphEditor, graph_pass
 from .errors import (
@@ -38,6 +38,7 @@ __all__ = [
     "inspect",
     "limit",
     "op",
+    "probe",
     "rebuild",
     "require",
     "rewrite",

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -34,6 +34,11 @@ from .summary import summarize
 from .target import Target
 from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
 from .weights import all_tensors, embed
+
+if TYPE_CHECKING:
+    from .probing.probe import ProbeReport
+
+PROBE_TIMEOUT = 120.0
 
 _log = logging.getLogger("rewriter")
 
@@ -221,6 +226,26 @@ def why(
         raise UsageError(f"{step.name} is a pass, and has no pattern")
     with naming(file):
         return explain_rule(file, read_request(file, target, input_shapes, input_values), step, node)
+
+
+def probe(
+    command: str,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    operators: Sequence[str] = (),
+    opset: int | None = None,
+    jobs: int | None = None,
+    timeout: float = PROBE_TIMEOUT,
+    on_progress: Callable[[int, int], object] | None = None,
+) -> ProbeReport:
+    """Learns a TOML target from the tiny models, each given as `{}`, on which the command exits with 0.
+
+    The profile is written to `output`, if given. `on_progress` is told how many operators are done, and of how many.
+    """
+    from .probing.probe import probe_command
+
+    path = None if output is None else Path(output)
+    return probe_command(command, path, _names(operators), opset, jobs, timeout, on_progress or (lambda *_: None))
 
 
 def inspect(model: ModelSource) -> ModelSummary:

@@ -16,6 +16,7 @@ from .fitting import Fitted, fit_file
 from .library import installed_steps
 from .naming import read_renaming
 from .options import read_request
+from .probing.command import probe
 from .profiles import find_target
 from .saving import Transaction
 from .settings import Settings, find_settings
@@ -108,6 +109,9 @@ _FEED_HELP = "Verify on these arrays, named as the model's inputs."
 @click.version_option(package_name="rewriter")
 def main() -> None:
     """Rewrite ONNX models so that restricted backends compute them correctly."""
+
+
+main.add_command(probe)
 
 
 @main.command()

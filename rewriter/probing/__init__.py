@@ -1,0 +1,1 @@
+"""Learns a target from what a compiler accepts."""

@@ -1,0 +1,170 @@
+"""What a TOML profile can say about a node. Its reader tests these traits, and the probe learns them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..graph import Node, Value
+from ..opsets import spell
+from ..schemas import numpy_type, signature
+
+CONSTANT, RUN_TIME, ABSENT = STATES = ("constant", "run-time", "absent")
+BROADCASTS = ("same", "scalar", "channel", "last-axis", "one-way", "two-way")
+DEPTHWISE = "depthwise"
+NAME_A_TYPE = ("to", "dtype", "output_dtype")
+TYPED_BY_OUTPUT = ("ConstantOfShape", "OneHot", "Where")
+BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max
+    Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()
+)
+
+
+@dataclass(frozen=True)
+class Aliased:
+    """A value that a profile may name in two ways, like an axis that is counted from either end."""
+
+    usual: str | int
+    other: str | int
+
+
+def admits(choices: Sequence[Any], value: Any) -> bool:
+    """Whether a value is among choices and ranges. A tuple is if it is listed whole, or if each entry is."""
+    if isinstance(value, tuple):
+        wholes = [choice for choice in choices if isinstance(choice, list) and len(choice) == len(value)]
+        is_listed = any(all(map(_matches, whole, value)) for whole in wholes)
+        return is_listed or all(admits(choices, entry) for entry in value)
+    return any(_matches(choice, value) for choice in choices)
+
+
+def _matches(choice: Any, value: Any) -> bool:
+    if isinstance(value, Aliased):
+        return _matches(choice, value.usual) or _matches(choice, value.other)
+    if isinstance(choice, list | str) or isinstance(value, str):
+        return bool(choice == value)
+    ends = (choice.get("min", -np.inf), choice.get("max", np.inf)) if isinstance(choice, dict) else (choice, choice)
+    with np.errstate(over="ignore"):  # A model holds 0.1 as the nearest float32.
+        low, high = map(np.float32, ends) if isinstance(value, float) else ends
+        return bool(low <= value <= high)
+
+
+def type_of(node: Node) -> str:
+    """That of its first input, unless that only says where or how many."""
+    return (node.output if node.op in TYPED_BY_OUTPUT or not node.inputs else node.inputs[0]).dtype.name
+
+
+def rank_of(node: Node) -> int:
+    """That of its first input, after any broadcasting."""
+    if node.op in BROADCASTING:
+        return max(value.rank for value in node.operands)
+    return (node.output if node.op == "ConstantOfShape" or not node.inputs else node.inputs[0]).rank
+
+
+def run_time_tensors(node: Node) -> list[Value]:
+    return [value for value in (*node.inputs, *node.outputs) if not (value.is_constant or value.is_absent)]
+
+
+def count_outputs(node: Node) -> int:
+    """Up to the last one that is named, since a backend sees also those that nothing reads."""
+    return max(place for place, value in enumerate(node.outputs, 1) if not value.is_absent)
+
+
+def states_of(node: Node, name: str) -> tuple[str, ...]:
+    """How an input is given. One that takes any number of tensors has a state for each."""
+    newest = signature(node.op)
+    assert newest
+    place = newest.inputs.index(name)
+    values = node.operands[place : None if newest.is_variadic and name == newest.inputs[-1] else place + 1]
+    return tuple(dict.fromkeys(map(_state, values))) or (ABSENT,)
+
+
+def _state(value: Value) -> str:
+    """Older opsets leave an input out by making it empty."""
+    return ABSENT if value.is_absent or value.known_shape == (0,) else CONSTANT if value.is_constant else RUN_TIME
+
+
+def value_of(node: Node, name: str) -> Any:
+    """An attribute, or the content of a constant input. None if it is left out, or has no effect."""
+    value = node[name]
+    if isinstance(value, Value):
+        value = None if _state(value) == ABSENT else value.data
+    if isinstance(value, np.ndarray):
+        value = value.ravel().tolist()
+    if value is None or (name == "nearest_mode" and node["mode"] != "nearest"):
+        return None
+    if name in ("axis", "axes"):
+        return tuple(_axis(node, axis) for axis in np.ravel(value).tolist())
+    if name in NAME_A_TYPE and value:
+        return Aliased(numpy_type(value).name, value)
+    if name == "group" and value > 1 and value == node.inputs[0].shape[1] == node.output.shape[1]:
+        return Aliased(DEPTHWISE, value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _axis(node: Node, axis: int) -> Aliased:
+    rank = (node.output if node.op in ("Unsqueeze", "OneHot") else node.inputs[0]).rank
+    front = axis + rank if axis < 0 else axis
+    return Aliased(-1, front) if front == rank - 1 else Aliased(front, front - rank if front < rank else front)
+
+
+def has_axes(op: str) -> bool:
+    newest = signature(op)
+    return bool(newest and {"axis", "axes"} & {*newest.attributes, *newest.inputs})
+
+
+def axes_of(node: Node) -> tuple[Aliased, ...]:
+    """Those that it works along. Where no constant names them, they are the ones whose size changes."""
+    named = node["axis"] if node["axes"] is None else node["axes"]
+    is_known = not isinstance(named, Value) or _state(named) == CONSTANT
+    if named is not None and is_known and node.op not in ("Pad", "Resize"):
+        return tuple(value_of(node, "axis") or value_of(node, "axes") or ())
+    before, after = node.inputs[0].shape, node.output.known_shape
+    if node.op in ("Pad", "Resize", "Slice") and after is not None:
+        return tuple(_axis(node, axis) for axis, size in enumerate(before) if size != after[axis])
+    return tuple(_axis(node, axis) for axis, size in enumerate(before) if node.op != "Squeeze" or size == 1)
+
+
+def broadcasts_of(node: Node, of_constants: bool) -> tuple[str, ...]:
+    """How its constant operands, or else its other ones, are stretched to the shape of the result."""
+    result, operands = node.output.shape, [value for value in node.operands if value.is_constant == of_constants]
+    if node.op != "MatMul":
+        forms = [_broadcast(value.shape, result) for value in operands]
+    elif any(value.rank == 1 for value in node.operands):
+        forms = ["last-axis" if value.rank == 1 else "same" for value in operands]
+    else:  # Matrices are the elements.
+        stacks = [value.shape[:-2] for value in operands]
+        forms = ["scalar" if not stack else "same" if stack == result[:-2] else "one-way" for stack in stacks]
+        forms = ["same" if len(result) == 2 and not of_constants else form for form in forms]
+    is_mutual = node.op != "MatMul" and all(_padded(value.shape, result) != result for value in node.operands)
+    return tuple(dict.fromkeys("two-way" if is_mutual else form for form in forms))
+
+
+def _padded(shape: tuple[Any, ...], result: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (1,) * (len(result) - len(shape)) + shape
+
+
+def _broadcast(shape: tuple[Any, ...], result: tuple[Any, ...]) -> str:
+    if shape == result:
+        return "same"
+    long_axes = [axis for axis, size in enumerate(_padded(shape, result)) if size != 1]
+    if not long_axes:
+        return "scalar"
+    return "last-axis" if long_axes == [len(result) - 1] else "channel" if long_axes == [1] else "one-way"
+
+
+def has_symmetric_pads(node: Node) -> bool:
+    pads = value_of(node, "pads") or ()
+    return bool(pads[: len(pads) // 2] == pads[len(pads) // 2 :])
+
+
+def is_explicit(node: Node) -> bool:
+    """Whether it is written with all its defaults, and with no negative axis."""
+    if not (node.source and node.is_verbatim):
+        return True
+    axes = [axis for a in node.source.attribute if a.name in ("axis", "axes") for axis in (a.i, *a.ints)]
+    if isinstance(given := node["axes"], Value) and given.is_constant:
+        axes += given.data.ravel().tolist()
+    return min(axes, default=0) >= 0 and all(map(node.writes, spell(node, node.opset).attrs))
