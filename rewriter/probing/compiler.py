@@ -13,13 +13,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from ..errors import UsageError
 
 MODEL = "model.onnx"
 
-_KEPT_BYTES = 1500  # Of the end of what the compiler prints.
+_KEPT_BYTES = 600  # Of each end of what the compiler prints.
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,7 @@ class Command:
                     _kill(process)
                     process.wait()
                     return Verdict(False, f"It did not end within {self.timeout:g} s; see --timeout.", self.timeout)
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _KEPT_BYTES))
-            printed = log.read().decode(errors="replace").replace(f"{folder}{os.sep}", "").strip()
+            printed = _excerpt(log).decode(errors="replace").replace(f"{folder}{os.sep}", "").strip()
         ending = f"It was ended by signal {-status}." if status < 0 else f"It exited with status {status}."
         return Verdict(True) if status == 0 else Verdict(False, printed or ending)
 
@@ -131,6 +130,17 @@ def _mirror(folder: Path) -> Path:
     except OSError:  # Windows may not allow links.
         return Path.cwd()
     return folder
+
+
+def _excerpt(log: IO[bytes]) -> bytes:
+    """The cause comes before a native backtrace, and after Python's."""
+    size = log.seek(0, os.SEEK_END)
+    log.seek(0)
+    if size <= 2 * _KEPT_BYTES:
+        return log.read()
+    head = log.read(_KEPT_BYTES)
+    log.seek(size - _KEPT_BYTES)
+    return head + b"\n...\n" + log.read(_KEPT_BYTES)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -125,8 +125,13 @@ _TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
     ),
     "Mod": (_ANY, "0={x} 1={x} fmod=1", "0={x}:int64 1={x}:int64 fmod=0", *_pair("0", "1")[1:]),
     "Max Mean Min Sum": (_ANY, *_pair("0", "1"), "2={x}"),
-    "PRelu": (_SOME, "0={x} 1=#1", "1=#4x1x1 | 1=#8 | 1=#{x} | 1=#1x1x8x8 | 1={x}"),
-    "Where": (_ANY, "0={x}:bool 1={x} 2={x}", *_pair("1", "2")[1:], "0=1x1x8x8:bool | 0=#1x1x8x8:bool"),
+    "PRelu": (_SOME, "0={x} 1=#1", "1=#4x1x1 | 1=#8 | 1=#{x} | 1=#1x1x8x8 | 1={x} | 1=4x1x1"),
+    "Where": (
+        _ANY,
+        "0={x}:bool 1={x} 2={x}",
+        *_pair("1", "2")[1:3],
+        "1=#() | 0=1x1x8x8:bool | 0=#1x1x8x8:bool | 0=1x1x8x1:bool 1=1x4x1x8 2=#()",
+    ),
     "MatMul": (
         RANKS[2:],
         "A={x} B=#8x8",
@@ -137,7 +142,7 @@ _TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
         "A=1x8 B=#8x8 C=#8 transB=1",
         "transB=0 | A=8x1 transA=1 | alpha=0.5 | beta=0.5",
     ),
-    "Conv": (_IMAGES, "X={x} W=#4x4{taps} B=#4", *_CONVOLUTIONS),
+    "Conv": (_IMAGES, "X={x} W=#4x4{taps} B=#4", *_CONVOLUTIONS, "X=1x4x1024 W=#4x4x512 strides=[256]"),
     "ConvTranspose": (
         _IMAGES,
         "X={x} W=#4x4{taps} B=#4",

@@ -57,9 +57,7 @@ def _is_live(node: Node, name: str) -> bool:
 def learn(op: str, accepted: Sequence[Trial], refused: Sequence[Trial]) -> dict[str, Choices] | None:
     """None if nothing that a profile can say tells the accepted from the refused."""
     shown, failed = ([traits_of(trial.node) for trial in trials] for trials in (accepted, refused))
-    for failure in failed:
-        if shown and not _excludes({key: _ladder(op, key, shown)[-1] for key in failure}, failure):
-            shown = _without_a_trait_of(op, failure, shown)
+    shown = max((_separable(op, each, failed) for each in (shown, list(map(_from_the_front, shown)))), key=len)
     if not shown:
         return None
     ladders = {key: _ladder(op, key, shown) for key in shown[0]}
@@ -69,6 +67,20 @@ def learn(op: str, accepted: Sequence[Trial], refused: Sequence[Trial]) -> dict[
         if not _excludes(limits, failure):
             _, key, limits[key] = min(_causes(ladders, failure), key=lambda cause: cause[0])
     return limits
+
+
+def _from_the_front(found: _Traits) -> _Traits:
+    """The last axis of a matrix may have worked because it is the last, or because it is axis 1."""
+    axes = (traits.Aliased(axis.other, -1) if axis.usual == -1 else axis for axis in found.get("axes", ()))
+    return {**found, "axes": tuple(axes)} if "axes" in found else found
+
+
+def _separable(op: str, shown: list[_Traits], failed: list[_Traits]) -> list[_Traits]:
+    """As many of the successes as a profile can allow without allowing a failure."""
+    for failure in failed:
+        if shown and not _excludes({key: _ladder(op, key, shown)[-1] for key in failure}, failure):
+            shown = _without_a_trait_of(op, failure, shown)
+    return shown
 
 
 def _admits(choices: Choices, value: Any) -> bool:
@@ -126,11 +138,12 @@ def _ladder(op: str, key: str, shown: Sequence[_Traits]) -> list[Choices]:
     if name == key != "axes":
         return [listed]
     is_flag = numbers == [0, 1] and name not in _COUNTS and name != "axes"
-    is_open = name in _OPEN_IF_VARIED or any(isinstance(number, float) for number in numbers)
+    is_real = any(isinstance(number, float) for number in numbers)
+    is_open = is_real or name in _OPEN_IF_VARIED
     ladder: list[Choices] = []
     if is_flag or (is_open and len(set(values)) > 1) or name in _PARAMETERS.get(op, ()):
         ladder.append(None)
-    if len(numbers) > 2 and name != "axes":
+    if len(numbers) > (1 if is_real else 2) and name != "axes":
         ladder.append([{"min": numbers[0], "max": numbers[-1]}, *words])
     wholes = sorted({tuple(map(_usual, value)) for value in values if isinstance(value, tuple)})
     return [*ladder, listed, *([list(map(list, wholes))] if wholes else [])]

@@ -62,7 +62,7 @@ def _operator_lines(
     typed = {dtype.name for _, allowed in (*written.input_types, *written.output_types)[:1] for dtype in allowed}
     everything: dict[str, Iterable[Any]] = {
         "types": [name for name in types if name in typed or op in traits.TYPED_BY_OUTPUT],
-        "ranks": range(max_rank + 1),
+        "ranks": range(max_rank) if op == "Unsqueeze" else range(traits.has_axes(op), max_rank + 1),
         "broadcasting": traits.BROADCASTS,
         "constant-broadcasting": traits.BROADCASTS,
     }

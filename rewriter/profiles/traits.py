@@ -130,16 +130,22 @@ def axes_of(node: Node) -> tuple[Aliased, ...]:
 def broadcasts_of(node: Node, of_constants: bool) -> tuple[str, ...]:
     """How its constant operands, or else its other ones, are stretched to the shape of the result."""
     result, operands = node.output.shape, [value for value in node.operands if value.is_constant == of_constants]
-    if node.op != "MatMul":
+    if node.op == "MatMul":
+        forms = [_stacking(value, result) for value in operands]
+    elif any(_padded(value.shape, result) == result for value in node.operands):
         forms = [_broadcast(value.shape, result) for value in operands]
-    elif any(value.rank == 1 for value in node.operands):
-        forms = ["last-axis" if value.rank == 1 else "same" for value in operands]
-    else:  # Matrices are the elements.
-        stacks = [value.shape[:-2] for value in operands]
-        forms = ["scalar" if not stack else "same" if stack == result[:-2] else "one-way" for stack in stacks]
-        forms = ["same" if len(result) == 2 and not of_constants else form for form in forms]
-    is_mutual = node.op != "MatMul" and all(_padded(value.shape, result) != result for value in node.operands)
-    return tuple(dict.fromkeys("two-way" if is_mutual else form for form in forms))
+    else:  # A lone run-time operand is only stretched by a constant, which answers for that.
+        forms = ["two-way"] * (len(operands) > (0 if of_constants else 1))
+    return tuple(dict.fromkeys(forms))
+
+
+def _stacking(factor: Value, result: tuple[Any, ...]) -> str:
+    """For MatMul, whose elements are matrices."""
+    if factor.rank == 1:
+        return "last-axis"
+    if factor.rank == 2 and (factor.is_constant or len(result) > 2):
+        return "scalar"
+    return "same" if factor.shape[:-2] == result[: factor.rank - 2] and factor.rank >= len(result) else "one-way"
 
 
 def _padded(shape: tuple[Any, ...], result: tuple[Any, ...]) -> tuple[Any, ...]:
