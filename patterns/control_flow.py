@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Value, op, require, rule
+from rewriter.builder import steps_within_limit
 from rewriter.inlining import inline_known_branch, inline_subgraph
 
 from ._axes import concat, narrow, reshape
@@ -50,7 +51,7 @@ def unroll_scan(node: Node, count: int, *operands: Value) -> list[Value]:
     axes, backwards = (node[name] or [0] * count for name in ("scan_input_axes", "scan_input_directions"))
     steps, emitted = scanned[0].sizes[axes[0]], []
     require(0 < steps <= MAX_STEPS, f"its {steps:,} steps are past the limit of {MAX_STEPS:,}")
-    for time in range(steps):
+    for time in steps_within_limit(steps):
         sources = zip(scanned, axes, backwards, strict=True)
         elements = [_element(x, axis, steps - 1 - time if back else time) for x, axis, back in sources]
         results = inline_subgraph(node, "body", [*state, *elements])
@@ -67,7 +68,9 @@ def unroll_loop(node: Node, trips: Value | None, condition: Value | None, *initi
     require(trips is None or trips.is_constant, "its trip count is only known at run time")
     going = condition or Value.of(np.array(True))
     state, emitted = list(initial), list[list[Value]]()
-    while trips is None or len(emitted) < trips.data.item():
+    count = trips.data.item() if trips else MAX_STEPS + 1
+    # A huge count is how exporters write a loop that ends by its condition.
+    for _ in steps_within_limit(count) if count <= MAX_STEPS else range(MAX_STEPS + 1):
         require(going.is_constant, "whether it goes on is only known at run time")
         if not going.data.item():
             break

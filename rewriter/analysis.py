@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+
+import onnx
 
 from .errors import Declined
 from .files import ModelFile
@@ -14,7 +17,8 @@ from .inference import sweep
 from .model import Model, Pins
 from .reading import read_subgraph
 from .reports import Blocker
-from .target import Effect, Limit, Scope, Target
+from .schemas import onnx_type
+from .target import Effect, Evidence, Limit, Scope, Target
 from .versions import default_opset
 
 
@@ -30,11 +34,37 @@ def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
         if limit.scope is Scope.MODEL and limit.is_exceeded(file):
             yield _blocker(limit, "model")
     model = Model(file.proto, Pins(weights=target.ignores_overrides))
+    if problem := _irregularity(file.proto.graph, model.graph):
+        reason = f"It is not strictly valid ONNX, which a backend may mind: {problem}."
+        yield _blocker(Limit("irregular", reason, Effect.UNTESTED, Evidence.INFERRED), "model")
     for scope, values in ((Scope.INPUT, model.inputs), (Scope.OUTPUT, model.graph.outputs)):
         for value in values:
             if found := target.exceeded(scope, value):
                 yield _blocker(found, scope.name.lower(), value)
     yield from refused_nodes(model.graph, target, with_pairs=True)
+
+
+def _irregularity(proto: onnx.GraphProto, graph: Graph) -> str:
+    """What the engine reads past, and writes correctly."""
+    values = {value.name: value for node in graph for value in node.outputs}
+    if [name for node in proto.node for name in node.output if name] != [name for name in values if name]:
+        return "its nodes are not in running order"
+    if repeated := [name for name, count in Counter(node.name for node in graph).items() if name and count > 1]:
+        return f"several nodes are named {repeated[0]!r}"
+    for declared in (*proto.value_info, *proto.output):
+        if (value := values.get(declared.name)) and _contradicts(declared.type.tensor_type, value):
+            return f"{declared.name!r} is declared with another type or shape than it has"
+    return ""
+
+
+def _contradicts(declared: onnx.TypeProto.Tensor, value: Value) -> bool:
+    if declared.elem_type and value.known_dtype is not None and declared.elem_type != onnx_type(value.dtype):
+        return True
+    if value.known_shape is None or not declared.HasField("shape"):
+        return False
+    pairs = zip(declared.shape.dim, value.shape, strict=False)
+    differs = any(isinstance(size, int) and 0 < dim.dim_value != size for dim, size in pairs)
+    return differs or len(declared.shape.dim) != value.rank
 
 
 def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs: bool = True) -> Iterator[Blocker]:

@@ -27,7 +27,7 @@ from .pins import read_pins
 from .profiles import TargetSource, builtin_targets
 from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Verification
 from .rewriting import Rule
-from .runtime import RuntimeRefusal
+from .runtime import RuntimeRefusal, forgiving_session
 from .saving import write_model
 from .splitting import split_file
 from .summary import summarize
@@ -172,7 +172,7 @@ def verify(
     if is_manifest(other):
         return verify_chain(reference, candidates)
     if on is None:
-        report = verify_on_runtime(reference, candidate)
+        report = verify_on_runtime(reference, candidate, forgiving_session)
     else:
         with Backend(on, python or sys.executable, timeout) as backend:
             report = verify_on_backend(reference, candidate, backend)
@@ -189,7 +189,7 @@ def _with_fault(
 ) -> Verification:
     faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
     if (found := next(filter(None, faults), None)) is None:
-        is_equal = verify_on_runtime(reference, candidate)
+        is_equal = verify_on_runtime(reference, candidate, forgiving_session)
         cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
         return replace(report, notices=(*report.notices, cause))
     fault, small, feed = found

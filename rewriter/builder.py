@@ -13,11 +13,13 @@ from onnx import AttributeProto
 
 from .errors import Declined, RuleError, require, suggest
 from .folding import MAX_OPTIONAL_BYTES, fold, is_foldable
-from .graph import Absent, Array, Node, Value
+from .graph import Absent, Array, Node, Value, next_serial
 from .inference import infer
 from .model import Model
 from .opsets import former_attributes, move
 from .schemas import Signature, onnx_type, operator_names, signature
+
+MAX_NODES = 100_000  # Built for any one node of the model.
 
 
 @dataclass
@@ -46,6 +48,15 @@ def current_site() -> Site:
     if (site := _site.get(None)) is None:
         raise RuleError("nodes can only be built while a rule is being applied")
     return site
+
+
+def steps_within_limit(count: int) -> Iterator[int]:
+    """range(count), for unrolling. It declines as soon as the first steps show that all would be too many nodes."""
+    start = next_serial()
+    for step in range(count):
+        yield step
+        expected = (next_serial() - start) * count // (step + 1)
+        require(expected <= MAX_NODES, f"it would take more than the limit of {MAX_NODES:,} nodes")
 
 
 def admit(node: Node) -> Sequence[Value]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from .errors import UnsupportedModelError
 from .reports import (
     CheckReport,
     Explanation,
@@ -24,6 +25,7 @@ from .reports import (
     by_cause,
     explain,
     name_group,
+    printable,
 )
 from .rewriting import Step
 from .target import Effect, Evidence, Target
@@ -31,12 +33,14 @@ from .target import Effect, Evidence, Target
 _UNLIMITED_WIDTH = 10_000  # Where a program reads the output, rows stay on one line.
 
 
-def _printable(text: object, kept: str = "") -> str:
-    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in str(text))
-
-
 def _say(text: object, colour: str | None = None, err: bool = False) -> None:
-    _echo(click.style(_printable(text, "\n"), fg=colour) if colour else _printable(text, "\n"), err)
+    _echo(click.style(printable(text), fg=colour) if colour else printable(text), err)
+
+
+def _say_lines(text: object, colour: str | None = None, err: bool = False) -> None:
+    """For our own messages of several lines, in which names are quoted."""
+    for line in str(text).split("\n"):
+        _say(line, colour, err)
 
 
 def _echo(text: str, err: bool = False) -> None:
@@ -51,7 +55,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
     table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
@@ -64,7 +68,7 @@ def working(message: str) -> AbstractContextManager[object]:
     from rich.console import Console
     from rich.text import Text
 
-    return Console(stderr=True).status(Text(_printable(message)))
+    return Console(stderr=True).status(Text(printable(message)))
 
 
 def as_json(report: object) -> None:
@@ -82,12 +86,14 @@ def _plain(item: Any) -> Any:
 
 
 def error(problem: Exception) -> None:
-    _say(f"error: {problem}", "red", err=True)
+    """Only a list of blockers takes more than one line."""
+    text = str(problem) if isinstance(problem, UnsupportedModelError) else " ".join(str(problem).split("\n"))
+    _say_lines(f"error: {text}", "red", err=True)
 
 
 def _notices(notices: Iterable[str]) -> None:
     for notice in notices:
-        _say(f"note: {notice}", "yellow")
+        _say_lines(f"note: {notice}", "yellow")
 
 
 def _agreement(verification: Verification | None) -> None:
@@ -135,7 +141,7 @@ def wrote(path: Path, notice: str) -> None:
 def split(report: SplitReport, folder: Path) -> None:
     if report.causes:
         _say(f"These stay outside the core, since they cannot be made to fit {report.target}:")
-        _say(explain(report.causes))
+        _say_lines(explain(report.causes))
     rows = []
     for part in report.parts:
         rows += [(part.file, f"from {part.sources[t.name]}", t.name, t.type, _shape(t)) for t in part.inputs]
@@ -192,7 +198,8 @@ def summary(model: ModelSummary) -> None:
     _say("")
     _table(("Operator", "Count"), model.operators.items())
     opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
-    _say(f"\nOpset {opsets}; IR version {model.ir_version}; made by {model.producer or 'an unnamed program'}")
+    _say("")
+    _say(f"Opset {opsets}; IR version {model.ir_version}; made by {model.producer or 'an unnamed program'}")
     listed = f", {count} of them also listed as inputs" if (count := model.weights_listed_as_inputs) else ""
     _say(f"{sum(model.operators.values())} nodes; {model.weight_bytes:,} bytes of weights{listed}")
 
@@ -228,7 +235,8 @@ def targets(found: Iterable[Target]) -> None:
 def limits(target: Target) -> None:
     _say(f"{target.name}: {target.description}")
     _notices(filter(None, [target.caveat]))
-    _say(f"Operators: {'not checked' if target.operators is None else ', '.join(sorted(target.operators))}\n")
+    _say(f"Operators: {'not checked' if target.operators is None else ', '.join(sorted(target.operators))}")
+    _say("")
     rows = [(x.name, x.effect, x.evidence, x.reason) for x in target.limits]
     _table(("Limit", "Past it", "Evidence", "Reason"), rows)
 

@@ -24,6 +24,7 @@ Feed: TypeAlias = dict[str, Array]
 FeedSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 MAX_FEED_BYTES = 1 << 30
+MAX_TENSOR_BYTES = 2 << 30  # Of any that a run computes.
 
 # For free dimensions: the batch, then the others in turn. Unequal, so that swapped axes show.
 _FREE_SIZES = ((2, 64, 96), (1, 96, 64), (1, 224, 224), (1, 512, 512), (2, 8, 8), (1, 1, 1))
@@ -75,12 +76,22 @@ def save_feed(feed: Feed, path: Path) -> None:
         transaction.write(path, [archive.getvalue()])
 
 
+def _too_large(subject: str, size: float, limit: int) -> UsageError:
+    return UsageError(
+        f"{subject} {size / 2**30:,.1f} GiB, past the limit of {limit >> 30} GiB for generated runs: "
+        "pass smaller shapes, your own inputs, or --no-verify"
+    )
+
+
 class FeedMaker:
     """Seeded inputs for one model."""
 
     def __init__(self, proto: onnx.ModelProto, pins: Pins) -> None:
         model = Model(proto, pins)
         self._inputs, self._pinned = model.inputs, dict(pins.values)
+        tensors = [v for node in model.graph for v in node.outputs if v.is_static and v.known_dtype is not None]
+        if (largest := max((v.size * v.dtype.itemsize for v in tensors if not v.stored), default=0)) > MAX_TENSOR_BYTES:
+            raise _too_large("one tensor takes", largest, MAX_TENSOR_BYTES)
         self._rng = np.random.default_rng(0)
         for value in self._inputs:
             if value.known_dtype is None or value.known_shape is None or value.dtype.kind == "O":
@@ -99,7 +110,7 @@ class FeedMaker:
         """Normal floats and varied integers or, for models that those upset, small positive ones."""
         size = sum(np.prod(shapes[value.name], dtype=float) * value.dtype.itemsize for value in self._inputs)
         if size > MAX_FEED_BYTES:
-            raise RuntimeRefusal(f"its inputs take {size / 2**30:,.1f} GiB, past the limit of 1 GiB")
+            raise _too_large("the inputs take", size, MAX_FEED_BYTES)
         return {v.name: self._draw(v, tuple(shapes[v.name]), positive) for v in self._inputs} | self._pinned
 
     def _draw(self, value: Value, shape: tuple[int, ...], positive: bool) -> Array:

@@ -9,25 +9,21 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .dims import is_static
-from .errors import Declined, require
+from .errors import Declined
 from .graph import Array, Node, Value
 from .opsets import spell
 from .runtime import RuntimeRefusal, Session
 from .schemas import NEWEST_OPSET, signature
+from .weights import MAX_CONSTANT_BYTES
+from .weights import require_constant_size as require_constant_size
 
-MAX_CONSTANT_BYTES = 256 << 20  # No folded or generated constant grows past this.
-MAX_OPTIONAL_BYTES = 1 << 20  # Nor past this, if the target can compute it itself.
+MAX_OPTIONAL_BYTES = 1 << 20  # No constant grows past this, if the target can compute it itself.
 
 RANDOM = frozenset(
     ("Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 )  # fmt: skip
 # These have no inferable output size, but give no more than a few bytes for each that they read.
 _BOUNDED_BY_THEIR_INPUT = ("Compress", "NonZero", "Unique")
-
-
-def require_constant_size(size: float, limit: int = MAX_CONSTANT_BYTES) -> None:
-    """Declines if a constant of so many bytes is too large to make."""
-    require(size <= limit, f"a constant of {size / 2**20:,.0f} MiB is past the limit of {limit >> 20} MiB")
 
 
 def is_foldable(node: Node) -> bool:
@@ -52,7 +48,6 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
         constant = Value()
         constant.adopt(source)
         if isinstance(source.stored, onnx.SparseTensorProto):
-            require_constant_size(source.size * source.dtype.itemsize)
             constant = Value.of(source.data)
         return [source if node.inputs else constant]
     if _is_empty(node):

@@ -25,6 +25,7 @@ from .rewriting import Exactness, Results, Rule, Stage, Step
 from .target import Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
+MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
 

@@ -10,20 +10,20 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from .builder import MAX_NODES
 from .cost import cost
 from .dataflow import forget_facts
 from .errors import Declined, Interruption, require
 from .folding import fold, is_foldable
 from .graph import Graph, Node, Value, next_serial, nodes_behind
 from .inference import fingerprint, sweep
-from .job import MAX_RULE_DEPTH, Job, is_in_vain
+from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_in_vain
 from .library import RuleSet
 from .pattern import ANYTHING
 from .rewriting import Rule
 from .target import Limit, Target
 
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
-MAX_NODES = 100_000  # Built for any one node of the model.
 
 
 class _TooManyNodes(Interruption):
@@ -48,7 +48,7 @@ class Legalizer:
         self._winners: dict[Hashable, Rule] = {}  # What was cheapest for an equal node is tried alone first.
         self._open: dict[Hashable, str] = {}  # The nodes being lowered, and the rule being tried on each.
         self._used: list[Rule] = []
-        self._budget = 0
+        self._budget = self._added = 0
 
     def run(self, graph: Graph) -> None:
         forget_facts()
@@ -70,6 +70,7 @@ class Legalizer:
         self._used, self._budget = [], MAX_NODES
         try:
             require(len(node.lineage) < MAX_RULE_DEPTH, "its replacement is refused in turn")
+            require(self._added < MAX_GRAPH_NODES, f"the graph is past the limit of {MAX_GRAPH_NODES:,} nodes")
             results = self._lower(node)
         except Declined as reason:
             self._job.advice[node.origin, node.output.name] = str(reason)
@@ -80,6 +81,7 @@ class Legalizer:
         else:
             for added in graph.replace(node, results):
                 added.lineage = (*node.lineage, node.op)
+                self._added += 1
             self._job.record(self._used)
 
     def _accept(self, node: Node) -> Sequence[Value | None]:

@@ -32,7 +32,7 @@ class Model:
     def __init__(self, proto: onnx.ModelProto, pins: Pins | None = None) -> None:
         self.source = proto
         self.names = Names(proto.graph)
-        self.functions = {(f"{f.domain}.{f.name}", f.overload): f for f in proto.functions}
+        self.functions = {(f"{f.domain or 'ai.onnx'}.{f.name}", f.overload): f for f in proto.functions}
         self.domains = {entry.domain: entry.version for entry in proto.opset_import}
         self.wants_oldest_versions = False
         self.frozen: list[str] = []  # Inputs with a default that have become constants.
@@ -109,7 +109,8 @@ class Model:
 
     def _write_versions(self, proto: onnx.ModelProto) -> None:
         import_domains(proto, self.graph.opset, self.domains)
-        if self.wants_oldest_versions or default_opset(proto) != default_opset(self.source):
+        is_ahead = proto.ir_version >= onnx.IR_VERSION  # ONNX's helpers write that, and no runtime reads it yet.
+        if self.wants_oldest_versions or is_ahead or default_opset(proto) != default_opset(self.source):
             use_oldest_versions(proto)
         elif {tensor.name for tensor in proto.graph.initializer} - {value.name for value in proto.graph.input}:
             proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_DEFAULTS)

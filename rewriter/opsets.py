@@ -295,6 +295,8 @@ def _count_axes_from_the_front(node: Node, spelling: Spelling) -> None:
 def _write_windowed(node: Node, spelling: Spelling, version: int) -> None:
     if node["auto_pad"] != "NOTSET" or node["output_shape"]:
         spelling.attrs.pop("pads", None)
+        if node["ceil_mode"]:  # SAME leaves nothing to round, but inference before opset 22 counts one window more.
+            spelling.attrs["ceil_mode"] = 0
     elif node["ceil_mode"] and version < 22 and is_static(node.inputs[0].shape[2:]):
         # Before opset 22, inference also counts a last window that begins in the padding, and runtimes do not.
         axes, lengths = len(node["kernel_shape"]), list(node.output.shape[2:])
@@ -354,6 +356,8 @@ def _write_split(node: Node, spelling: Spelling, version: int) -> None:
 def _write_slice(node: Node, spelling: Spelling, version: int) -> None:
     if version < 10 and node["steps"] and node["steps"].is_constant and (node["steps"].data == 1).all():
         spelling.inputs.pop()
+    elif node["steps"] and not node["axes"] and node["starts"].is_static:
+        spelling.inputs[3] = Value.of(np.arange(node["starts"].size, dtype=node["starts"].dtype))
 
 
 def _write_grid_sample(node: Node, spelling: Spelling, version: int) -> None:

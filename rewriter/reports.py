@@ -31,6 +31,11 @@ def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
     return list(groups.values())
 
 
+def printable(text: object) -> str:
+    """With line breaks and escape sequences spelt out, so that a name from a model stays text."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
     return ", ".join(map(repr, names[:_EXAMPLES])) + more
@@ -41,7 +46,7 @@ def name_group(group: list[Blocker]) -> str:
 
 
 def explain(blockers: Iterable[Blocker]) -> str:
-    return "\n".join(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip() for g in by_cause(blockers))
+    return "\n".join(printable(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip()) for g in by_cause(blockers))
 
 
 @dataclass(frozen=True)

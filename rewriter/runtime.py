@@ -12,7 +12,11 @@ from typing import Any
 
 import onnx
 
+from .reports import printable
 from .saving import MAX_EMBEDDED_BYTES, write_model
+from .schemas import NEWEST_OPSET
+from .scopes import all_graphs
+from .versions import default_opset
 from .weights import all_tensors, byte_size, is_external, refer, span_of
 
 
@@ -29,19 +33,19 @@ class Session:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        with _loadable(model, options) as source:
+        with _loadable(_with_known_versions(model), options) as source:
             try:
                 self._session = onnxruntime.InferenceSession(
                     source, options, providers=["CPUExecutionProvider"], enable_fallback=0
                 )
             except Exception as error:  # Its errors share no base class.
-                raise RuntimeRefusal(str(error).strip()) from None
+                raise RuntimeRefusal(printable(str(error).strip())) from None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         try:
             return list(self._session.run(None, dict(feed)))
         except Exception as error:
-            raise RuntimeRefusal(str(error).strip()) from None
+            raise RuntimeRefusal(printable(str(error).strip())) from None
 
 
 @contextmanager
@@ -60,3 +64,34 @@ def _loadable(model: onnx.ModelProto, options: Any) -> Iterator[bytes | Path]:
         for tensor in filter(is_external, all_tensors(model := copy)):
             refer(tensor, replace(span := span_of(tensor), path=span.path.relative_to(folder)))
     yield model.SerializeToString()
+
+
+def _with_known_versions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime is a release behind ONNX, whose helpers stamp every model with the newest versions.
+
+    What is new in those is then refused, and all else means the same.
+    """
+    if model.ir_version < onnx.IR_VERSION and default_opset(model) != NEWEST_OPSET:
+        return model
+    (copy := onnx.ModelProto()).CopyFrom(model)
+    copy.ir_version = min(copy.ir_version, onnx.IR_VERSION - 1)
+    for entry in (*copy.opset_import, *(entry for function in copy.functions for entry in function.opset_import)):
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = min(entry.version, NEWEST_OPSET - 1)
+    return copy
+
+
+def forgiving_session(model: onnx.ModelProto) -> Session:
+    """For a user's model, whose declarations may be stale and whose node names may repeat."""
+    (copy := onnx.ModelProto()).CopyFrom(model)
+    for graph in all_graphs(copy.graph):
+        graph.ClearField("value_info")
+        for node in graph.node:
+            node.ClearField("name")
+    for value in copy.graph.output:
+        value.ClearField("type")
+    for value in copy.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_value <= 0 and not dim.dim_param:
+                dim.Clear()
+    return Session(copy)

@@ -16,6 +16,7 @@ from .errors import Declined, UsageError, suggest
 from .files import ModelFile
 from .graph import Node
 from .opsets import spell
+from .reports import printable
 from .schemas import operator_names
 from .scopes import all_graphs, qualified_name
 
@@ -170,7 +171,7 @@ class Target:
         if self.operators is not None:
             return ""
         used = {qualified_name(node) for graph in all_graphs(model.graph) for node in graph.node}
-        unknown = sorted(used - self.known_operators - {"Constant"})
+        unknown = sorted(map(printable, used - self.known_operators - {"Constant"}))
         return f"Not checked, as it is not known whether the backend has them: {', '.join(unknown)}." if unknown else ""
 
     def reads_external_data(self, file: ModelFile) -> bool:

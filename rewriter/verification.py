@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ from .model import Pins
 from .pins import declared_sizes, fed_inputs
 from .reports import OutputAgreement, Verification
 from .retyping import HALVES, element_types
-from .runtime import RuntimeRefusal, Session
+from .runtime import RuntimeRefusal, Session, forgiving_session
 
 _RUNS = 3
 
@@ -36,7 +36,7 @@ class Reference:
     def __init__(self, proto: onnx.ModelProto, pins: Pins, inputs: FeedSource | None = None) -> None:
         self.names = [value.name for value in proto.graph.output]
         feed = None if inputs is None else read_feed(inputs, proto, pins)
-        self._session = Session(proto)
+        self._session = forgiving_session(proto)
         # No result is more precise than the coarsest float that it was computed in.
         self.is_coarse = bool(HALVES & element_types(proto))
         if feed is None:
@@ -70,7 +70,7 @@ class Reference:
 
     def _on_inputs_like(self, feed: Feed, proto: onnx.ModelProto, pins: Pins) -> Iterator[Run]:
         for positive in (False, True):
-            with suppress(RuntimeRefusal):
+            with suppress(RuntimeRefusal, UsageError):
                 yield self.run(FeedMaker(proto, pins).make({k: v.shape for k, v in feed.items()}, positive))
 
     def depends_on_input(self, index: int) -> bool:
@@ -156,9 +156,11 @@ def with_sizes_of(candidates: Sequence[onnx.ModelProto], original: onnx.ModelPro
     return replace(pins, shapes=shapes)
 
 
-def verify_on_runtime(reference: Reference, candidate: onnx.ModelProto) -> Verification:
+def verify_on_runtime(
+    reference: Reference, candidate: onnx.ModelProto, load: Callable[[onnx.ModelProto], Session] = Session
+) -> Verification:
     try:
-        session = Session(candidate)
+        session = load(candidate)
         results = [session.run(feed_for(candidate, run.feed)) for run in reference.runs]
     except RuntimeRefusal as error:
         return reference.failure(f"ONNX Runtime refuses it: {error}")

@@ -17,10 +17,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from .errors import InvalidModelError
+from .errors import InvalidModelError, require
 from .schemas import numpy_type
 from .scopes import all_graphs, all_nodes, subgraphs
 
+MAX_CONSTANT_BYTES = 256 << 20  # No folded or generated constant grows past this.
 SMALL_BYTES = 1024  # Shapes and axes are smaller, and inference needs those inside the model.
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 
@@ -47,6 +48,11 @@ class Span:
 
     def read(self) -> bytes:
         return b"".join(self.chunks(self.length or 1))
+
+
+def require_constant_size(size: float, limit: int = MAX_CONSTANT_BYTES) -> None:
+    """Declines if a constant of so many bytes is too large to make."""
+    require(size <= limit, f"a constant of {size / 2**20:,.0f} MiB is past the limit of {limit >> 20} MiB")
 
 
 def all_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
@@ -104,6 +110,7 @@ def embed(tensor: TensorProto) -> None:
 
 def decode(tensor: TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:
     if isinstance(tensor, onnx.SparseTensorProto):
+        require_constant_size(math.prod(tensor.dims) * numpy_type(tensor.values.data_type).itemsize)
         values, indices = decode(tensor.values), decode(tensor.indices)
         dense = np.zeros(tensor.dims, values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values

@@ -56,8 +56,8 @@ def find_target_from(text: str, folder: Path, extending: Sequence[Path] = ()) ->
 
 def _builtin(name: str) -> Target | None:
     for family in _families(name.partition("-")[0]):
-        exact = next((target for target in family.TARGETS if target.name == name), None)
-        if found := exact or (family.nearest_target(name) if hasattr(family, "nearest_target") else None):
+        found: Target | None = next((target for target in family.TARGETS if target.name == name), None)
+        if found := found or getattr(family, "nearest_target", lambda _: None)(name):
             return found
     return None
 

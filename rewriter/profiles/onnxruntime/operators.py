@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...dims import product
 from ...files import ModelFile
 from ...graph import Node
+from ...scopes import fed_inputs
 from ...target import Effect, Scope, limit
+from ...windows import overhang, padding, resize_factors, spans
 from .kernels import NEWEST_ML_OPSET, has_kernel
 
 EXPANDED = "CastLike Gelu HardSwish Mish"  # These have no kernel, and it replaces them by their definitions.
@@ -16,6 +19,13 @@ EXPANDED = "CastLike Gelu HardSwish Mish"  # These have no kernel, and it replac
 def newer_domain(file: ModelFile) -> bool:
     """ai.onnx.ml is read up to version 4, even where no node uses it."""
     return any(entry.domain == "ai.onnx.ml" and entry.version > NEWEST_ML_OPSET for entry in file.proto.opset_import)
+
+
+@limit(Effect.REFUSED, scope=Scope.MODEL)
+def zero_for_a_free_size(file: ModelFile) -> bool:
+    """An input's size of 0 is taken at its word, so only an empty tensor can be fed."""
+    dims = [dim for tensor in fed_inputs(file.proto).values() for dim in tensor.shape.dim]
+    return any(dim.HasField("dim_value") and dim.dim_value == 0 for dim in dims)
 
 
 @limit(Effect.REFUSED)
@@ -37,3 +47,49 @@ def empty_sequence(node: Node) -> bool:
     """A sequence of length 0 is left unwritten."""
     lengths = node["sequence_lens"]
     return not lengths.is_constant or bool((lengths.data == 0).any())
+
+
+@limit(Effect.WRONG, "Pad")
+def axis_cropped_away(node: Node) -> bool:
+    """Where negative padding leaves nothing of an axis, elements are still copied."""
+    if not node["pads"].is_constant or node["pads"].data.min(initial=0) >= 0:
+        return False
+    x, cropped = node.inputs[0], np.maximum(-node["pads"].data.reshape(2, -1), 0).sum(axis=0)
+    axes = node["axes"].data if node["axes"] else range(x.rank)
+    return any(
+        count and isinstance(x.shape[axis], int) and count >= x.shape[axis]
+        for axis, count in zip(axes, cropped, strict=True)
+    )
+
+
+@limit(Effect.WRONG, "AveragePool LpPool MaxPool")
+def last_window(node: Node) -> bool:
+    """`ceil_mode` also counts a window that begins in the padding, and an average counts what lies past that."""
+    if not node["ceil_mode"] or node["auto_pad"] != "NOTSET":
+        return False
+    may_begin_outside = any(
+        s - a < stride for s, a, stride in zip(spans(node), padding(node)[1], node["strides"], strict=True)
+    )
+    return may_begin_outside or bool(node["count_include_pad"] and any(overhang(node)))
+
+
+@limit(Effect.REFUSED, "Einsum")
+def diagonal(node: Node) -> bool:
+    """A label that an operand has twice fails in some orders."""
+    terms = node["equation"].partition("->")[0].split(",")
+    return any(term.count(label) > 1 for term in terms for label in term if label.isalpha())
+
+
+@limit(Effect.WRONG, "Resize")
+def filtered_axes(node: Node) -> bool:
+    """A cubic or antialiased Resize takes only the height and width of an image."""
+    is_filtered = node["mode"] == "cubic" or node["antialias"]
+    return bool(is_filtered) and (node.inputs[0].rank != 4 or not set(resize_factors(node)) <= {2, 3})
+
+
+@limit(Effect.REFUSED, "LayerNormalization")
+def broadcast_scale(node: Node) -> bool:
+    """The scale and the bias need the very shape that is normalized."""
+    x, *parameters = (value for value in node.inputs if not value.is_absent)
+    count = product(x.shape[node["axis"] :])
+    return any(product(value.shape) != count for value in parameters) if isinstance(count, int) else False

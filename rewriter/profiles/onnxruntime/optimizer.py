@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 import numpy as np
 
 from ...graph import Node, Value
@@ -97,3 +99,42 @@ def taken_for_layer_norm(value: Value, reader: Node) -> bool:
             return True
     is_same = square.inputs[0] is reader.inputs[0] and reader.inputs[1] is value
     return not (is_same and _is_row_mean(mean) and _has_row_parameters(reader.output))
+
+
+@limit(Effect.WRONG, "Slice")
+def steps_without_axes(node: Node) -> bool:
+    """With `axes` left out, the steps are overlooked, and a Slice over whole axes is removed."""
+    return node.is_verbatim and node["steps"] is not None and node["axes"] is None
+
+
+@limit(Effect.WRONG, "MatMul")
+def vector_product(node: Node) -> bool:
+    """A Transpose, which may be moved there from further up, is merged wrongly into a product with a vector."""
+    return sum(value.known_shape is not None and value.rank == 1 for value in node.inputs) == 1
+
+
+@limit(Effect.WRONG, "BatchNormalization")
+def taken_for_a_dense_layer(node: Node) -> bool:
+    """It is merged into the columns of a MatMul's weights, wherever Reshapes and Transposes have put those."""
+    source = first = _source(node.inputs[0])
+    while source and source.op == "Reshape":
+        source = _source(source.inputs[0])
+    if source is None or source.op != "MatMul" or not source.inputs[1].is_constant:
+        return False
+    return source is not first or node.inputs[0].producer is not source or source.output.rank != 2
+
+
+@limit(Effect.WRONG, "QuantizeLinear", scope=Scope.EDGE)
+def quantized_twice(value: Value, reader: Node) -> bool:
+    """Two quantizations in a row are merged into one, with other steps than either has."""
+    first = _source(value)
+    if first is None or first.op != "DequantizeLinear" or first.inputs[0].is_constant or value is not reader.inputs[0]:
+        return False
+    pairs = zip_longest(first.inputs[1:], reader.inputs[1:])
+    return not all(a and b and a.is_constant and b.is_constant and np.array_equal(a.data, b.data) for a, b in pairs)
+
+
+@limit(Effect.REFUSED, "LayerNormalization")
+def missing_bias(node: Node) -> bool:
+    """Without a bias, it can crash the optimiser, depending on what reads it."""
+    return node["B"] is None
