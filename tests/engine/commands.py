@@ -3,8 +3,8 @@ from click.testing import CliRunner
 from rewriter.cli import main
 
 
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+def run(*arguments, color=False):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, color=color)
 
 
 def assert_refused(result, *words):
