@@ -8,7 +8,7 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import Shape, product
 from rewriter.extents import may_be_infinite
 
-from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape, runs
+from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape
 from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
@@ -183,15 +183,3 @@ def elementwise_on_a_row(node: Node, *operands: Value | None) -> Value | None:
         return None
     on_a_row = [x and reshape(x, [1, product(x.shape)] if x is live[0] else []) for x in operands]
     return reshape(rebuild(node, *on_a_row)[0], node.output.shape)
-
-
-@rule(f"{_BINARY}(a, b)", exactness="exact")
-def merge_broadcast_axes(node: Node, a: Value, b: Value) -> Value | None:
-    """Neighbouring axes that broadcast alike act as one."""
-    rank = node.output.rank
-    shapes = [padded_shape(operand, rank) for operand in (a, b)]
-    groups = runs([tuple(shape[axis] == 1 for shape in shapes) for axis in range(rank)])
-    if rank <= 4 or len(groups) == rank:
-        return None
-    merged = [[product(shape[axis] for axis in group) for group in groups] for shape in shapes]
-    return reshape(op[node.op](reshape(a, merged[0]), reshape(b, merged[1])), node.output.shape)

@@ -1,13 +1,15 @@
 """MatMul, Gemm and Einsum."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from rewriter import Array, Node, Value, op, require, rule
+from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import product
 
-from ._axes import at_run_time, reshape, transpose
+from ._axes import at_run_time, concat, narrow, reshape, transpose
+from ._compact import MAX_LENGTH, is_long, merged
 
 Labels = list[Hashable]
 
@@ -78,9 +80,36 @@ def matmul_run_time_operands(a: Value, b: Value) -> Value | None:
 
 
 @rule("MatMul(x, weights)", stage="fallback")
-def matmul_to_gemm(x: Value, weights: Array) -> Value | None:
+def matmul_to_gemm(x: Value, weights: Value) -> Value:
     """A product of two matrices is a Gemm with no bias."""
-    return op.Gemm(x, weights.T, np.zeros(weights.shape[1]), transB=1) if x.rank == weights.ndim == 2 else None
+    require(x.rank == weights.rank == 2)
+    if weights.is_constant:
+        return op.Gemm(x, weights.data.T, np.zeros(weights.sizes[1]), transB=1)
+    require(weights.producer and weights.producer.op == "DequantizeLinear")
+    return op.Gemm(x, weights, np.zeros(weights.sizes[1]))
+
+
+@rule("MatMul(x, weights)")
+def matmul_to_convolution(node: Node, x: Value, weights: Array) -> Value:
+    """More rows than one axis holds are the pixels of an image, and a constant matrix is a 1x1 Conv of it."""
+    require(weights.ndim == 2 and x.dtype in (np.float16, np.float32))
+    pixels = merged(x.shape[:-1])
+    require(len(pixels) == 2)
+    image = transpose(reshape(x, [1, *pixels, len(weights)]), [0, 3, 1, 2])
+    return reshape(transpose(op.Conv(image, weights.T[..., None, None]), [0, 2, 3, 1]), node.output.shape)
+
+
+@rule("(MatMul | Gemm)(x, weights, *_, **_)")
+def product_in_column_blocks(node: Node, x: Value, weights: Array) -> Value:
+    """More columns than one axis holds are those of several products, side by side."""
+    require(weights.ndim >= 2)
+    axis = 0 if node["transB"] else -1
+    require(is_long(columns := weights.shape[axis]))
+    parts: list[Value] = []
+    for block in np.array_split(np.arange(columns), math.ceil(columns / MAX_LENGTH)):
+        bias = [narrow(c, -1, block[0], block[-1] + 1) if c.shape[-1:] == (columns,) else c for c in [node["C"]] if c]
+        parts += rebuild(node, x, weights.take(block, axis), *bias)
+    return concat(parts, node.output.rank - 1)
 
 
 @rule("Gemm(x, weights, bias, alpha=alpha, beta=beta, transA=flips_x, transB=flipped)")

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 from ..strategies import GENERATORS
 from ..strategies.arithmetic import comparison, positive, scalar
 from ..strategies.net import Unfit
+from . import accelerators
 
 
 def any_of(*operators):
@@ -158,7 +159,6 @@ SPECIAL = {
     "expand_definition": any_of("Gelu", "HardSwish", "LogSoftmax", "RMSNormalization", "RotaryEmbedding", "ReduceL2"),
     "guard_unchosen_branch": partial_branch,
     "item_of_constructed_sequence": sequence("SequenceConstruct", "SequenceAt"),
-    "merge_broadcast_axes": high_rank("Mul", 2),
     "merge_transposes": chain("Transpose", "Transpose"),
     "merge_views": chain("Reshape Flatten Unsqueeze", "Reshape Flatten Squeeze Unsqueeze"),
     "output_constant": constant_output,
@@ -171,6 +171,7 @@ SPECIAL = {
     "uniform_constant_to_scalar": uniform_operand,
     "where_always": constant_condition,
     "where_by_products": bounded_branches,
+    **accelerators.STRATEGIES,
 }
 
 

@@ -1,0 +1,166 @@
+"""Generators of what accelerators refuse: bulky tensors, Focus, and large windows."""
+
+import itertools
+
+import numpy as np
+from onnx import helper
+
+from ..strategies import GENERATORS
+from ..strategies.net import FEEDS, Tensor, Unfit, fan_in_scale
+from ..strategies.windows import window
+
+TO_THE_END = 2**63 - 1
+
+
+def bulky(net):
+    """A tensor of a high rank, or an image with a large batch."""
+    if net.chance(0.15):
+        return net.input([net.int(256, 260), *(net.int(1, 3) for _ in range(3))])
+    return net.input([net.choice(1, 2, 2, 3) for _ in range(net.int(5, 8))])
+
+
+def on_bulky(operators):
+    """The operator's own generator, which is handed a bulky tensor whatever rank it asks for."""
+
+    def generate(net):
+        x = bulky(net)
+        net.pick = lambda *_, **__: x
+        try:
+            return net.choice(*GENERATORS[net.choice(*operators.split())])(net)
+        finally:
+            del net.pick
+
+    return generate
+
+
+def broadcast(net):
+    shape = bulky(net).shape
+    a, b, c = net.input(net.broadcastable(shape)), *(net.operand(net.broadcastable(shape)) for _ in range(2))
+    match operator := net.choice("Add", "Sub", "Mul", "Less", "Max", "Where", "Clip"):
+        case "Max":
+            return net.add(operator, a, b, c)
+        case "Where":
+            return net.add(operator, net.operand(net.broadcastable(shape), bool), a, b)
+        case "Clip":
+            return net.add(operator, a, max=np.asarray(1, net.dtype))
+    return net.add(operator, *net.shuffled([a, b]))
+
+
+def expansion(net):
+    shape = bulky(net).shape
+    return net.add("Expand", net.input(net.broadcastable(shape)), net.constant(shape, np.int64))
+
+
+def quantization(net):
+    return net.add(
+        "QuantizeLinear", bulky(net), net.constant(0.0625, np.float32), net.constant(net.int(0, 9), np.uint8)
+    )
+
+
+def crop(net, x, bounds, made):
+    """By one Slice or by one for each axis, which other crops may share."""
+    for some in net.choice([bounds], [[bound] for bound in net.shuffled(bounds)]):
+        key = (x, *some)
+        if key not in made or net.chance(0.3):
+            axes, starts, ends, steps = zip(*some, strict=True)
+            axes = [net.signed(axis, x.ndim) for axis in axes]
+            made[key] = net.add("Slice", x, starts=list(starts), ends=list(ends), axes=axes, steps=list(steps))
+        x = made[key]
+    return x
+
+
+def focus(net):
+    """Mostly each place of a block once. At times only some, some twice, or of a part of the image."""
+    steps = [net.choice(1, 2, 2, 2, 3) for _ in range(net.choice(1, 2, 2, 2))]
+    counts, corner = [net.int(2, 6) for _ in steps], [net.choice(0, 0, 0, 1, 4) for _ in steps]
+    ends = [first + step * count for first, step, count in zip(corner, steps, counts, strict=True)]
+    sizes = [end + net.choice(0, 0, 0, 1, 3) for end in ends]
+    x, made = net.input([net.int(1, 2), net.int(1, 3), *sizes]), {}
+    ends = [
+        net.choice(end, TO_THE_END, TO_THE_END) if end == size else end - size
+        for end, size in zip(ends, sizes, strict=True)
+    ]
+    places = net.shuffled(list(itertools.product(*map(range, steps))))
+    if net.chance(0.25):
+        places = [net.choice(*places) for _ in range(net.int(2, 5))]
+    axes = range(2, x.ndim)
+    crops = [
+        crop(net, x, list(zip(axes, np.add(corner, place).tolist(), ends, steps, strict=True)), made)
+        for place in places
+    ]
+    return net.add("Concat", *crops, axis=net.signed(1, x.ndim))
+
+
+def convolve(net, x, attributes, groups=1):
+    shape = [groups * net.int(1, 3), x.shape[1] // groups, *attributes["kernel_shape"]]
+    weights = net.weights(shape, scale=fan_in_scale(shape[1:]))
+    return net.add("Conv", x, weights, net.maybe(net.weights(shape[:1])), group=groups, **attributes)
+
+
+def focus_and_conv(net):
+    x = focus(net)
+    if net.chance(0.2):
+        net.add("Neg", x)
+    return convolve(net, x, window(net, x))
+
+
+def large_window(net):
+    x = net.input([net.int(1, 2), net.choice(1, 2, 4), *(net.int(12, 30) for _ in range(net.choice(1, 2, 2)))])
+    axes = range(2, x.ndim)
+    attributes = {
+        "kernel_shape": [net.choice(1, 2, 3, 5, 9, 17) for _ in axes],
+        "strides": [net.choice(1, 1, 2, 5, 7, 16) for _ in axes],
+        "dilations": net.maybe([net.choice(1, 2, 3, 5) for _ in axes], 0.3),
+        "pads": net.maybe([net.choice(0, 1, 2, 16) for _ in [*axes, *axes]]),
+    }
+    return convolve(net, x, attributes, net.choice(1, 1, min(2, x.shape[1]), x.shape[1]))
+
+
+def many_channels(net):
+    x = net.input([1, net.int(2049, 4200), 1, 2])
+    return convolve(net, x, {"kernel_shape": [1, net.int(1, 2)]}, net.choice(1, x.shape[1]))
+
+
+def oversized(net, operator, inputs, shape, **attributes):
+    """A last node, whose result is larger than a net takes."""
+    if net.dtype != np.float32:
+        raise Unfit
+    net.made.append(Tensor(net.name("t"), [np.zeros(shape, net.dtype)] * 2 * FEEDS))
+    net.nodes.append(helper.make_node(operator, [x.name for x in inputs], [net.made[-1].name], **attributes))
+
+
+def many_rows(net):
+    rows, inner, columns = net.choice([70_000], [300, 301], [2, 200, 210]), net.int(1, 3), net.int(1, 3)
+    oversized(net, "MatMul", [net.input([*rows, inner]), net.weights([inner, columns])], [*rows, columns])
+
+
+def many_columns(net):
+    rows, inner, columns, flipped = net.int(1, 2), net.int(1, 3), net.choice(65_536, 131_075), net.int(0, 1)
+    if net.chance():
+        lead = net.choice([], [rows], [2, rows])
+        return oversized(net, "MatMul", [net.input([*lead, inner]), net.weights([inner, columns])], [*lead, columns])
+    weights = net.weights([columns, inner] if flipped else [inner, columns])
+    inputs = [net.input([rows, inner]), weights, net.operand(net.broadcastable([rows, columns]))]
+    return oversized(net, "Gemm", inputs, [rows, columns], transB=flipped, beta=0.5)
+
+
+STRATEGIES = {
+    "concat_merged_axes": on_bulky("Concat"),
+    "conv_by_kernel_parts": large_window,
+    "conv_by_phases": large_window,
+    "expand_merged_axes": expansion,
+    "focus_to_conv": focus,
+    "fuse_focus_into_conv": focus_and_conv,
+    "gather_merged_axes": on_bulky("Gather"),
+    "halve_conv_channels": many_channels,
+    "line_merged_axes": on_bulky("ArgMax ArgMin CumSum Hardmax LogSoftmax LpNormalization Softmax TopK"),
+    "matmul_to_convolution": many_rows,
+    "merge_broadcast_axes": broadcast,
+    "pad_merged_axes": on_bulky("Pad"),
+    "product_in_column_blocks": many_columns,
+    "quantize_merged_axes": quantization,
+    "reduce_merged_axes": on_bulky("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceProd ReduceSum"),
+    "slice_merged_axes": on_bulky("Slice"),
+    "stride_into_channels": large_window,
+    "transpose_in_steps": on_bulky("Transpose"),
+}
