@@ -109,13 +109,13 @@ def batch(node: Node) -> bool:
 
 @documented(scope=Scope.EDGE)
 def view_shape(x: Value, reader: Node) -> bool:
-    """A Reshape takes and gives at most rank 4, with each dimension from 1 to 65535."""
+    """A tensor of a rank above 4, or with a dimension outside 1 to 65535, can be neither reshaped nor reshaped to."""
     return _viewed(x, reader) and (x.rank > _MAX_RANK or _is_too_long(x))
 
 
 @documented(scope=Scope.EDGE, until="2.0")
 def view_batch(x: Value, reader: Node) -> bool:
-    """A Reshape takes and gives images with a batch of at most 255."""
+    """An image with a batch above 255 can be neither reshaped nor reshaped to."""
     return _viewed(x, reader) and _has_large_batch(x)
 
 
@@ -211,6 +211,12 @@ def dequantize_per_channel(node: Node) -> bool:
 def batch_matmul(_: Node) -> bool:
     """BATCH_MATMUL, which a MatMul becomes, is an unsupported operation."""
     return True
+
+
+@inferred("Attention Einsum", until="2.0")
+def hidden_matmul(node: Node) -> bool:
+    """Its products are converted like a MatMul, and BATCH_MATMUL is an unsupported operation."""
+    return len(node.inputs) > 1
 
 
 @inferred("Gemm", until="2.0")

@@ -46,6 +46,11 @@ def broadcast(net):
     return net.add(operator, *net.shuffled([a, b]))
 
 
+def arithmetic(net):
+    shape = bulky(net).shape
+    return net.add("Mul", net.input(net.broadcastable(shape) or [1]), net.weights(net.broadcastable(shape)))
+
+
 def expansion(net):
     shape = bulky(net).shape
     return net.add("Expand", net.input(net.broadcastable(shape)), net.constant(shape, np.int64))
