@@ -61,10 +61,14 @@ class Pipeline:
         return not blockers
 
     def _is_called_for(self, rule: Rule, node: Node) -> bool:
-        """A preparation is, if the target refuses the root of its pattern or a node that it names just behind."""
-        behind = {op for part in rule.pattern.inputs if isinstance(part, Call) for op in part.operators}
-        near = [node, *(v.producer for v in node.inputs if v.producer and v.producer.op in behind)]
-        return rule.stage == "simplify" or any(map(self._target.refusal, near))
+        """A preparation is, if the target refuses the root of its pattern or a node that it names close behind."""
+        if rule.stage == "simplify":
+            return True
+        _, *inner = (part for part in rule.pattern.walk() if isinstance(part, Call))
+        named, near = {op for part in inner for op in part.operators}, {node}
+        for _ in range(len(inner) + 1):  # One step further than the pattern, where a rule follows a chain.
+            near |= {v.producer for each in near for v in each.inputs if v.producer and v.producer.op in named}
+        return any(map(self._target.refusal, near))
 
     def _run_passes(self, graph: Graph, *names: str) -> None:
         for name in names:
