@@ -57,8 +57,9 @@ def _sum_over_taps(node: Node, weights: Array, bias: Value | None, axis: int, pa
 @rule(_CONV)
 def conv_by_kernel_parts(node: Node, x: Value, weights: Array, bias: Value | None) -> Value | None:
     """A Conv is the sum of Convs by parts of its kernel, of shifted slices: 8 taps each, or one if it is dilated."""
+    may_cut = max(node["strides"]) <= _SHORT_KERNEL  # A longer stride shortens the kernel by itself, once it is gone.
     for axis, (size, dilation) in enumerate(zip(node["kernel_shape"], node["dilations"], strict=True), 2):
-        if size > _SHORT_KERNEL or dilation > 1:
+        if (may_cut and size > _SHORT_KERNEL) or dilation > 1:
             width = 1 if dilation > 1 else _SHORT_KERNEL
             parts = [range(size)[start : start + width] for start in range(0, size, width)]
             return _sum_over_taps(node, weights, bias, axis, parts)
@@ -77,6 +78,7 @@ def conv_by_phases(node: Node, x: Value, weights: Array, bias: Value | None) -> 
     """A Conv with stride s is the sum of s Convs with stride 1, each of every sth element and by every sth tap."""
     axis, stride = _strided_axis(node)
     size = weights.shape[axis]
+    require(node["group"] > 1 or size < stride)  # Otherwise one Conv does, with the phases as channels.
     return _sum_over_taps(node, weights, bias, axis, [range(tap, size, stride) for tap in range(min(stride, size))])
 
 
@@ -136,6 +138,21 @@ def halve_conv_channels(node: Node, x: Value, weights: Array, bias: Array | None
     half = channels // 2
     (first,) = rebuild(node, narrow(x, 1, 0, half), weights[:, :half])
     return first + rebuild(node, narrow(x, 1, half, channels), weights[:, half:], None)[0]
+
+
+@rule("AveragePool(x, auto_pad='NOTSET', kernel_shape=kernel, strides=strides, dilations=dilations, **_)")
+def average_of_averages(node: Node, x: Value, kernel: list[int], strides: list[int], dilations: list[int]) -> Value:
+    """With no padding, a long window's average is that of the blocks which tile both it and its stride."""
+    require(max(kernel) > _SHORT_KERNEL and set(dilations) == {1} and not any(node["pads"] + overhang(node)))
+    blocks = [
+        max(block for block in range(1, _SHORT_KERNEL + 1) if size % block == stride % block == 0)
+        for size, stride in zip(kernel, strides, strict=True)
+    ]
+    require(max(blocks) > 1)
+    averages = op.AveragePool(x, kernel_shape=blocks, strides=blocks)
+    return op.AveragePool(
+        averages, kernel_shape=np.floor_divide(kernel, blocks), strides=np.floor_divide(strides, blocks)
+    )
 
 
 @rule("AveragePool(x, auto_pad='NOTSET', **_)", stage="fallback")

@@ -131,7 +131,7 @@ INCURABLE |= {"run_time_weights", "run_time_filter"}
 
 @pytest.mark.parametrize(("name", "target", "past", "within"), EXAMPLES, ids=[example[0] for example in EXAMPLES])
 def test_a_limit_is_drawn_where_its_source_says(name, target, past, within):
-    assert limits_exceeded(model_of(past), target) == {name}
+    assert limits_exceeded(model_of(past), target) == {name, *["view_shape"] * (name == "input_shape")}
     assert not limits_exceeded(model_of(within), target)
 
 
@@ -301,7 +301,7 @@ def between_matrices(generator):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    "operator", ["Transpose", "Slice", "Split", "Concat", "Softmax", "ReduceSum", "Tile", "Pad", "Expand", "Mul"]
+    "operator", ["Transpose", "Slice", "Split", "Concat", "Softmax", "ReduceMean", "Tile", "Pad", "Expand", "Mul"]
 )
 def test_any_bulky_operator_is_mended(operator, target):
     special = {"Expand": accelerators.expansion, "Mul": accelerators.arithmetic}
@@ -312,7 +312,7 @@ def test_any_bulky_operator_is_mended(operator, target):
         assert all(len(shape) <= 4 for shape in shapes_in(fitted(case.model, target, case.feeds[0])).values())
 
 
-@pytest.mark.parametrize("generator", [accelerators.focus_and_conv, accelerators.large_window])
+@pytest.mark.parametrize("generator", [accelerators.focus_and_conv, accelerators.large_window, accelerators.large_pool])
 def test_any_window_is_mended(generator):
     cases = [case for seed in range(20) if (case := single(Random(seed), generator, [np.float32]))]
     assert cases

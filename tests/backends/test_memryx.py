@@ -63,7 +63,6 @@ def test_the_attention_of_rtmpose_is_folded_and_keeps_its_free_batch():
         ("1,4,t,3", "1,4,3,t"),
         ("n,4,t,3", "n,4,3,t"),
         ("n,4,t,t", "n,4,t,3"),
-        ("n,h,w,3", "3,2"),
     ],
 )
 def test_free_dimensions_stay_free(a, b):

@@ -12,11 +12,15 @@ from ..strategies.windows import window
 TO_THE_END = 2**63 - 1
 
 
-def bulky(net):
-    """A tensor of a high rank, or an image with a large batch."""
+def bulky_shape(net):
+    """Of a high rank, or of an image with a large batch."""
     if net.chance(0.15):
-        return net.input([net.int(256, 260), *(net.int(1, 3) for _ in range(3))])
-    return net.input([net.choice(1, 2, 2, 3) for _ in range(net.int(5, 8))])
+        return [net.int(256, 260), *(net.int(1, 3) for _ in range(3))]
+    return [net.choice(1, 2, 2, 3) for _ in range(net.int(5, 8))]
+
+
+def bulky(net):
+    return net.input(bulky_shape(net))
 
 
 def on_bulky(operators):
@@ -34,7 +38,7 @@ def on_bulky(operators):
 
 
 def broadcast(net):
-    shape = bulky(net).shape
+    shape = bulky_shape(net)
     a, b, c = net.input(net.broadcastable(shape)), *(net.operand(net.broadcastable(shape)) for _ in range(2))
     match operator := net.choice("Add", "Sub", "Mul", "Less", "Max", "Where", "Clip"):
         case "Max":
@@ -47,12 +51,12 @@ def broadcast(net):
 
 
 def arithmetic(net):
-    shape = bulky(net).shape
+    shape = bulky_shape(net)
     return net.add("Mul", net.input(net.broadcastable(shape) or [1]), net.weights(net.broadcastable(shape)))
 
 
 def expansion(net):
-    shape = bulky(net).shape
+    shape = bulky_shape(net)
     return net.add("Expand", net.input(net.broadcastable(shape)), net.constant(shape, np.int64))
 
 
@@ -121,6 +125,14 @@ def large_window(net):
     return convolve(net, x, attributes, net.choice(1, 1, min(2, x.shape[1]), x.shape[1]))
 
 
+def large_pool(net):
+    x = net.input([1, net.int(1, 2), *(net.int(24, 50) for _ in range(net.int(1, 2)))])
+    kernel, strides = ([net.choice(2, 3, 9, 12, 13, 18, 24) for _ in x.shape[2:]] for _ in range(2))
+    return net.add(
+        "AveragePool", x, kernel_shape=kernel, strides=net.choice(kernel, strides), ceil_mode=net.maybe(1, 0.2)
+    )
+
+
 def many_channels(net):
     x = net.input([1, net.int(2049, 4200), 1, 2])
     return convolve(net, x, {"kernel_shape": [1, net.int(1, 2)]}, net.choice(1, x.shape[1]))
@@ -150,6 +162,7 @@ def many_columns(net):
 
 
 STRATEGIES = {
+    "average_of_averages": large_pool,
     "concat_merged_axes": on_bulky("Concat"),
     "conv_by_kernel_parts": large_window,
     "conv_by_phases": large_window,
