@@ -1,6 +1,7 @@
 """MediaTek's MDLA. Its compiler cannot be run, but the converter before it can."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from random import Random
@@ -246,6 +247,8 @@ BLOCKS = {
         a = Reshape(x, s) m = ReduceMean(a, axes) d = Sub(a, m) y = Reshape(d, t) }}""",
     "tiles": f"""(float[2,3,4,5] x) => (y) <{ints("at", 2)}, {ints("r", 1, 2, 3, 1, 2)}, {ints("p", 0, 1, 0, 0, 1, 0, 0, 1, 0, 1)}, {ints("t", 2, -1)}> {{
         a = Unsqueeze(x, at) b = Tile(a, r) c = Pad(b, p) y = Reshape(c, t) }}""",
+    "long rows": f"""(float[4,300,300] x) => (y) <{ints("s", 2, 180000)}, {ints("first", 600)}, {ints("last", 91200)}, {ints("at", 1)}, {ints("t", 902, 600)}> {{
+        a = Reshape(x, s) b = Slice(a, first, last, at) c = Concat<axis = 1>(b, a) d = Transpose(c) y = Reshape(d, t) }}""",
     "every other column": strided("1,32,320,320", 3),
     "columns reversed": strided("1,3,8,8", 3, -1).replace("{1}", "{-1}").replace("{999}", "{-999}"),
     "vocabulary": product("1,4,8", "8,151936"),
@@ -337,8 +340,15 @@ def test_focus_has_an_illegal_stride_in_tflite_until_it_is_rewritten(tmp_path):
         onnx.save(model, tmp_path / f"{name}.onnx")
         np.savez(tmp_path / f"{name}.npz", **feeds)
     script = Path(__file__).with_name("tflite_script.py")
+    environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}  # It calls onnxsim.
     run = subprocess.run(
-        [python, "-I", script, tmp_path], cwd=tmp_path, capture_output=True, text=True, timeout=600, check=False
+        [python, "-I", script, tmp_path],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
     )
     assert run.returncode == 0, run.stderr
     before, after = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("before", "after"))
