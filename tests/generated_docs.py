@@ -19,7 +19,9 @@ def table(header, rows):
 
 def operators_page():
     lines = [target for target in opencv.TARGETS if target.name.count(".") == 1]
-    rooted = {op for rule in rewriter.rules() if rule.stage != "simplify" for op in rule.pattern.operators}
+    # A rule that lowers the rank keeps the operator, so it is no way round one that is missing.
+    lowerings = [r for r in rewriter.rules() if r.stage != "simplify" and not r.function.__module__.endswith(".ranks")]
+    rooted = {op for rule in lowerings for op in rule.pattern.operators}
 
     def cell(op, target):
         schema = signature(op).schema
