@@ -18,6 +18,7 @@ from rewriter.runtime import Session
 from ..models import FIXTURES, fixture, operators, parse, shape_of
 from ..patterns import accelerators
 from ..strategies import network, plain_network, single
+from .checks import assert_fitted
 from .environments import python_with
 from .predictions import fitted, is_mended, limits_exceeded, shapes_in, with_weights
 
@@ -221,6 +222,14 @@ def test_focus_keeps_free_sizes_only_where_its_blocks_are_whole():
     rewriter.testing.check_rule(fuse, focus(shape, tail, ", float[2,4,3,3] w"), feeds)
     assert not rewriter.testing.fires(fuse, focus(shape, tail, ", float[2,2,3,3] w", order=("00", "01")))
     assert not rewriter.testing.fires(fuse, focus(shape, tail, ", float[2,4,3,3] w", ends="-1"))
+
+
+@pytest.mark.parametrize(
+    "tail", ["y = Conv<pads = [1, 1, 1, 1]>(f, w)", "g = Relu(f) y = Conv<pads = [1, 1, 1, 1]>(g, w)"]
+)
+def test_focus_with_free_sizes_is_right_on_opencv_too(tail, opencv):
+    result = assert_fitted(focus("n,3,height,width", tail, ", float[2,12,3,3] w"), "opencv-4.5.3", opencv)
+    assert shape_of(result.graph.input[0]) == ["n", 3, "height", "width"] and "Slice" not in operators(result)
 
 
 # Blocks of real networks, at real sizes
