@@ -30,6 +30,6 @@ def run(graph: Graph, job: Job) -> int:
 
 
 def _identity(value: Value) -> Hashable:
-    if value.is_constant and value.size <= _MAX_COMPARED_ELEMENTS and value.dtype.kind != "O":
+    if value.is_constant and value.size <= _MAX_COMPARED_ELEMENTS and value.dtype.kind != "O" and not value.is_on_disk:
         return value.dtype, value.shape, value.data.tobytes()
     return None if value.is_absent else value

@@ -13,10 +13,11 @@ from typing import Any
 import onnx
 
 from .backend import DEFAULT_TIMEOUT, Backend
+from .blame import naming
 from .errors import InvalidModelError, UsageError
 from .explaining import explain_rule
 from .feeds import FeedSource, save_feed
-from .files import ModelFile, ModelSource, load, naming
+from .files import ModelFile, ModelSource, load
 from .fitting import check_file, fit_file
 from .library import RuleSource, builtin_rules, installed_steps, named, read_steps
 from .locating import Locator
@@ -29,6 +30,7 @@ from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Veri
 from .rewriting import Rule
 from .runtime import RuntimeRefusal, forgiving_session
 from .saving import write_model
+from .scopes import defined_names, in_running_order
 from .splitting import split_file
 from .summary import summarize
 from .target import Target
@@ -161,7 +163,8 @@ def verify(
             raise UsageError("--on takes one model, such as the core of a split")
         candidates = load_parts(Path(str(other)))
     else:
-        candidate, notices = with_names_of(file.proto, file.proto if other is None else load(other).proto)
+        inspect(second := file if other is None else load(other))
+        candidate, notices = with_names_of(file.proto, second.proto)
         candidates = [candidate]
     pins = read_pins(file.proto, input_shapes, input_values)
     try:
@@ -194,7 +197,7 @@ def _with_fault(
         return replace(report, notices=(*report.notices, cause))
     fault, small, feed = found
     if minimal:
-        write_model(small, Path(minimal))
+        write_model(small, Path(minimal), is_durable=True)
         save_feed(feed, arrays := Path(minimal).with_suffix(".npz"))
         report = replace(report, notices=(*report.notices, f"{minimal} shows it, on the inputs in {arrays}."))
     return replace(report, fault=fault)
@@ -223,9 +226,12 @@ def why(
         return explain_rule(file, read_request(file, target, input_shapes, input_values), step, node)
 
 
-def inspect(model: ModelSource) -> ModelSummary:
+def inspect(model: ModelSource | ModelFile) -> ModelSummary:
     """The model's inputs, outputs, opsets, operators and size."""
-    return summarize(load(model).proto)
+    with naming(file := load(model)):
+        graph = file.proto.graph
+        in_running_order(graph.node, defined_names(graph))  # Raises for a cycle or a dangling input.
+        return summarize(file.proto)
 
 
 def targets() -> list[Target]:

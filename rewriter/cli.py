@@ -10,8 +10,9 @@ import click
 
 from . import api, arguments, display, driveworks, hook
 from .backend import DEFAULT_TIMEOUT, LIBRARIES
+from .blame import naming
 from .errors import RewriterError, UnsupportedModelError, UsageError
-from .files import load, naming
+from .files import load
 from .fitting import Fitted, fit_file
 from .library import installed_steps
 from .naming import read_renaming

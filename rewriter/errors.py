@@ -26,6 +26,10 @@ class RuleError(RewriterError):
     """A rule is malformed, raised, changed a type or shape, or never stops."""
 
 
+class BuiltinRuleError(RuleError):
+    """A bug in rewriter, unless the model is not valid."""
+
+
 class UnsupportedModelError(RewriterError):
     """The model cannot be made to fit. `blockers` holds every node that stands in the way."""
 

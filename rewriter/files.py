@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -77,15 +75,6 @@ def load(source: ModelSource | ModelFile) -> ModelFile:
         return ModelFile(proto, path, _attach_external_data(proto, path))
     except InvalidModelError as error:
         raise InvalidModelError(f"{path or 'the model'}: {error}") from None
-
-
-@contextmanager
-def naming(file: ModelFile) -> Iterator[None]:
-    """Puts the file's name before what is found to be wrong with it."""
-    try:
-        yield
-    except InvalidModelError as error:
-        raise InvalidModelError(f"{file.label}: {error}") from None
 
 
 def _parse(path: Path) -> onnx.ModelProto:

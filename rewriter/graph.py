@@ -19,7 +19,7 @@ from onnx_graphsurgeon.ir.tensor import Variable
 from .dims import Shape, is_static
 from .errors import Declined
 from .schemas import numpy_type, signature
-from .weights import decode
+from .weights import decode, is_external
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "Value | Array | np.generic | float"
@@ -118,12 +118,21 @@ class Value(Variable):
         return self._data
 
     @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self.stored, onnx.TensorProto) and is_external(self.stored)
+
+    @property
     def is_absent(self) -> bool:
         return isinstance(self, Absent)
 
     @property
     def is_used(self) -> bool:
         return self.uses > 0 or self.is_output
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several nodes read it, or a node and the graph's caller."""
+        return len(self.readers) + self.is_output > 1
 
     @property
     def producer(self) -> Node | None:

@@ -12,9 +12,10 @@ from typing import Any
 import onnx
 
 from .analysis import find_blockers
+from .blame import naming
 from .driver import Request, attempt
 from .errors import UsageError
-from .files import ModelFile, load, naming
+from .files import ModelFile, load
 from .fitting import Fitted, check_file, fit_file
 from .model import Pins
 from .naming import read_renaming
@@ -103,7 +104,7 @@ def _needs_nothing(file: ModelFile, request: Request) -> bool:
 def _is_current(output: Path, fitted: Fitted) -> bool:
     with tempfile.TemporaryDirectory(prefix="rewriter-") as folder:
         (copy := onnx.ModelProto()).CopyFrom(fitted.file.proto)
-        with Transaction() as transaction:
+        with Transaction(is_durable=False) as transaction:
             replace(fitted, file=replace(fitted.file, proto=copy)).save(Path(folder, output.name), transaction)
         pairs = [(fresh, output.with_name(fresh.name)) for fresh in Path(folder).iterdir()]
         return all(old.is_file() and cmp(fresh, old, shallow=False) for fresh, old in pairs)

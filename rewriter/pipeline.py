@@ -7,8 +7,8 @@ import importlib
 
 from .analysis import refused_nodes
 from .cost import arithmetic, cost
-from .graph import Graph, Node
-from .inference import sweep
+from .graph import Graph, Node, Value
+from .inference import infer, sweep
 from .job import Job
 from .legalizer import Legalizer
 from .library import RuleSet
@@ -16,7 +16,7 @@ from .opsets import move
 from .pattern import Call
 from .rewriting import Rule
 from .schemas import NEWEST_OPSET
-from .target import Target
+from .target import Scope, Target
 
 
 class Pipeline:
@@ -41,6 +41,7 @@ class Pipeline:
         for node in sweep(graph):
             move(node, graph.opset)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
+        self._give_outputs_a_node(graph)
         self._run_passes(graph, "bound_integers")
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
@@ -57,6 +58,15 @@ class Pipeline:
         """With no target, all that has to be lowered is what a rule built and the model's opset lacks."""
         self._legalizer.run(graph)
         return self._is_legal(graph)
+
+    def _give_outputs_a_node(self, graph: Graph) -> None:
+        """A weight that cannot be an output gets an Identity, which rules can then lower."""
+        for value in dict.fromkeys(graph.outputs if graph is self._job.model.graph else ()):
+            is_weight = value.is_constant and not value.producer and value not in graph.inputs
+            if is_weight and self._target.exceeded(Scope.OUTPUT, value):
+                infer(node := Node("Identity", [value], [Value()], {}, graph.opset))
+                graph.insert(node)
+                graph.hand_over_output(value, node.output)
 
     def _is_legal(self, graph: Graph) -> bool:
         blockers = list(refused_nodes(graph, self._target, False, with_subgraphs=False)) if self._job.advice else []

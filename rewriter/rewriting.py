@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .builder import as_value
-from .errors import Declined, Inapplicable, Interruption, RewriterError, RuleError, require, suggest
+from .errors import BuiltinRuleError, Declined, Inapplicable, Interruption, RewriterError, RuleError, require, suggest
 from .graph import Node, Value
 from .inference import TypeConflict
 from .matching import Bindings, Misses, describe, match_roots
@@ -65,10 +65,12 @@ class Step:
         self.name: str = function.__name__
         self.identity = inspect.getdoc(function) or ""
         self.function = function
+        self.is_builtin = str(function.__module__).startswith("rewriter.patterns.")
         self.exactness = Exactness[exactness.upper()]
 
     def fault(self, node: Node | None, problem: str) -> RuleError:
-        return RuleError(f"{self.kind} {self.name}{f', at {describe(node)},' if node else ''} {problem}")
+        kind = BuiltinRuleError if self.is_builtin else RuleError
+        return kind(f"{self.kind} {self.name}{f', at {describe(node)},' if node else ''} {problem}")
 
     def call(self, at: Callable[[], Node | None], /, *positional: Any, **keywords: Any) -> Any:
         """Runs the function, and names it and the node if it fails."""
@@ -109,7 +111,6 @@ class Rule(Step):
         super().__init__(function, exactness)
         self.text = " ".join(pattern.split())
         self.stage = stage
-        self.is_builtin = str(function.__module__).startswith("rewriter.patterns.")
         try:
             self.roots = parse(pattern)
             self._parameters = _read_parameters(function, {name for root in self.roots for name in root.names})

@@ -38,7 +38,8 @@ class Transaction:
     Where the system allows it, they have no name until then, so that not even a kill leaves one behind.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_durable: bool = True) -> None:
+        self._is_durable = is_durable  # Against a loss of power. Scratch files need not be.
         self._staged: list[_Staged] = []
         self._removed: list[Path] = []
         self._cleanup = ExitStack()
@@ -59,7 +60,8 @@ class Transaction:
             staged = self._open(destination)
             staged.file.writelines(chunks)
             staged.file.flush()
-            os.fsync(staged.file.fileno())
+            if self._is_durable:
+                os.fsync(staged.file.fileno())
 
     def make_folder(self, path: Path) -> None:
         """It is taken away again if nothing comes to be in it."""
@@ -185,8 +187,8 @@ def _moved_out(tensors: Iterable[onnx.TensorProto], location: Path) -> Iterator[
         offset = span.offset + span.length
 
 
-def write_model(proto: onnx.ModelProto, path: Path) -> None:
+def write_model(proto: onnx.ModelProto, path: Path, is_durable: bool = False) -> None:
     """Saves a copy, in one file if it fits."""
     (copy := onnx.ModelProto()).CopyFrom(proto)
-    with Transaction() as transaction:
+    with Transaction(is_durable) as transaction:
         save(copy, path, transaction)

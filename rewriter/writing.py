@@ -21,6 +21,9 @@ _NODE_CONTENT = ("op_type", "domain", "overload", "input", "output", "attribute"
 
 def copy_fields(source: _Proto, copy: _Proto, but: Container[str]) -> None:
     fields = {field.name: value for field, value in source.ListFields() if field.name not in but}
+    for name, value in fields.items():
+        if isinstance(value, bytes):  # These messages have only text, and protobuf cannot set what is not UTF-8.
+            fields[name] = value.decode(errors="replace")
     copy.MergeFrom(type(source)(**fields))
 
 

@@ -146,7 +146,7 @@ def nested_functions(depth, calls, last="Abs"):
 
 
 def huge_sparse():
-    model = parse("(float[1] x) => (float[2147483648] y) { y = Add(x, s) }")
+    model = parse("(float[1] x) => (float[1] y) { t = ReduceSum(s) y = Add(x, t) }")
     values, places = (
         helper.make_tensor("s", TensorProto.FLOAT, [1], [1]),
         helper.make_tensor("i", TensorProto.INT64, [1], [0]),
