@@ -8,6 +8,7 @@ from rewriter.folding import require_constant_size
 
 from ._axes import concat, expand, move_axis, narrow, reshape, take_range, transpose, with_length
 from ._numbers import cast, from_the_front, is_finite, one_hot, step
+from ._sizes import length_of
 from ._taps import weighted_sums
 
 MAX_STRETCHES = 256  # Slices that one constant Gather may become.
@@ -61,6 +62,13 @@ def gather_by_slices(node: Node, x: Value, indices: Array, axis: int) -> Value:
     return reshape(concat(parts, axis), node.output.shape)
 
 
+@rule("Gather(x, indices, axis=axis)", exactness="exact")
+def gather_from_the_front(x: Value, indices: Array, axis: int) -> Value:
+    """A negative index is itself plus the length of the axis."""
+    require((indices < 0).any())
+    return op.Gather(x, length_of(x, axis) * (indices < 0).astype(np.int64) + indices, axis=axis)
+
+
 @rule("Gather(x, indices, axis=axis)", stage="fallback")
 def gather_by_weights(node: Node, x: Value, indices: Array, axis: int) -> Value:
     """A Gather by constant indices is a product with one-hot weights. Holds for finite x."""
@@ -106,6 +114,20 @@ def gather_elements_by_gather(node: Node, x: Value, indices: Array, axis: int) -
     return reshape(op.Gather(reshape(x, [1, x.size]), _element_positions(x, indices, axis), axis=1), node.output.shape)
 
 
+def _counted_forwards(indices: Value, lengths: int | Array) -> Value:
+    return indices + op.Cast(op.Less(indices, 0), to=indices.dtype) * lengths
+
+
+@rule("GatherElements(x, indices, axis=axis)", exactness="exact", stage="fallback")
+def gather_elements_by_computed_places(x: Value, indices: Value, axis: int) -> Value:
+    """GatherElements is a Gather from the flattened tensor, each index times its stride from the start of its line."""
+    require(not indices.is_constant and 0 < x.size <= np.iinfo(np.int32).max)
+    lines = with_length(indices.sizes, axis, 1)
+    starts = _element_positions(x, np.zeros([*map(int, lines)], np.int64), axis).reshape([*map(int, lines)])
+    places = _counted_forwards(indices, x.sizes[axis]) * int(product(x.sizes[axis % x.rank + 1 :])) + starts
+    return op.Gather(reshape(x, [x.size]), places)
+
+
 def _element_choices(indices: Value, length: int, axis: int) -> Value:
     """[..., indices, length]: a one-hot row for each index, with the axis moved last."""
     _require_one_hot(indices.size * length)
@@ -136,11 +158,28 @@ def _row_numbers(indices: Value, lengths: tuple[int, ...]) -> Value:
     return cast(reshape(tuples @ strides[:, None], indices.shape[:-1]), np.int64)
 
 
+def _integer_row_numbers(indices: Value, lengths: tuple[int, ...]) -> Value:
+    """The same for run-time indices, with no float on the way."""
+    require(not indices.is_constant and product(lengths) <= np.iinfo(np.int32).max)
+    strides = np.cumprod([1, *lengths[:0:-1]])[::-1]
+    return op.ReduceSum(_counted_forwards(indices, np.array(lengths)) * strides, [-1], keepdims=0)
+
+
 @rule("GatherND(x, indices, batch_dims=batch)", exactness="exact")
 def gather_nd_by_gather(node: Node, x: Value, indices: Value, batch: int) -> Value:
     """With the indexed axes merged into one, GatherND is a Gather."""
+    return _gathered_rows(node, _row_numbers(indices, x.sizes[batch : batch + indices.sizes[-1]]))
+
+
+@rule("GatherND(x, indices, batch_dims=batch)", exactness="exact")
+def gather_nd_in_integers(node: Node, x: Value, indices: Value, batch: int) -> Value:
+    """GatherND is a Gather of rows, whose numbers are the sums of the indices times their strides."""
+    return _gathered_rows(node, _integer_row_numbers(indices, x.sizes[batch : batch + indices.sizes[-1]]))
+
+
+def _gathered_rows(node: Node, rows: Value) -> Value:
+    (x, indices), batch = node.inputs, node["batch_dims"]
     end = batch + indices.sizes[-1]
-    rows = _row_numbers(indices, x.sizes[batch:end])
     if batch:
         starts = np.arange(int(product(x.sizes[:batch]))) * int(product(x.sizes[batch:end]))
         rows = rows + starts.reshape(*x.sizes[:batch], *[1] * (rows.rank - batch))

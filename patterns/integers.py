@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter import Node, Value, op, rebuild, require, rule
+from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.extents import extent, limits_of
 from rewriter.schemas import signature
 
@@ -138,9 +138,35 @@ def divide_integers_in_floats(node: Node, a: Value, b: Value) -> Value | None:
 @rule("Mod(a, b, fmod=truncates)", exactness="exact")
 def remainder_in_floats(node: Node, a: Value, b: Value, truncates: int) -> Value:
     """The remainder of integers is a - b * q, where q is a / b rounded down or, with `fmod`, towards zero."""
-    require(a.dtype.kind in "iu", "the remainder of floats cannot be had exactly")
+    require(a.dtype.kind in "iu", "the remainder of floats can be had only approximately")
     a, b = as_float(a), as_float(b)
     return _as_integers(a - _whole_quotient(a, b, floors=not truncates) * b, node.output)
+
+
+@rule("Mod(a, b, fmod=truncates)", exactness="exact")
+def remainder_by_division(a: Value, b: Value, truncates: int) -> Value:
+    """With `fmod`, the remainder of integers is a - a / b * b. Without, b is added where their signs differ."""
+    require(a.dtype in (np.int32, np.int64))
+    rest = a - a / b * b
+    if truncates:
+        return rest
+    differs = op.Or(op.And(op.Less(rest, 0), op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0)))
+    return rest + op.Cast(differs, to=a.dtype) * b
+
+
+@rule("Mod(a, b, fmod=1)")
+def remainder_by_power_of_two(a: Value, b: Array) -> Value:
+    """a - b * trunc(a / b) rounds nowhere if b is 1, 2, 4 and so on. Holds for finite a."""
+    require_float32(a)
+    require((np.abs(np.frexp(b)[0]) == 0.5).all() and (np.abs(b) >= 1).all())
+    return a - truncated(a * (1 / b)) * b
+
+
+@rule("Mod(a, b, fmod=1)", exactness="approximate", stage="fallback")
+def remainder_of_floats(a: Value, b: Value) -> Value:
+    """a - b * trunc(a / b). It is off by a rounding of a, and by b where that carries a past a multiple of b."""
+    require_float32(a)
+    return a - truncated(a / b) * b
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:

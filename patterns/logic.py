@@ -40,6 +40,7 @@ def _squeezed_in(x: Value) -> Value:
 @rule("(Greater | Less | Equal)(a, b)")
 def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
     """a > b where a - b > 0, and a == b where a - b is 0. Holds unless both are infinite at run time."""
+    require(a is not b or a.dtype.kind != "f", "arithmetic cannot tell NaN from a number")
     a, b = as_float(a), as_float(b)
     if _is_infinite(a) or _is_infinite(b):
         a, b = _squeezed_in(a), _squeezed_in(b)
@@ -74,6 +75,28 @@ def connective_by_arithmetic(node: Node, a: Value, b: Value) -> Value:
     """And is a * b, Or is 1 - (1 - a) * (1 - b), and Xor is |a - b|."""
     a, b = as_float(a), as_float(b)
     return _truth(a * b if node.op == "And" else 1 - (1 - a) * (1 - b) if node.op == "Or" else op.Abs(a - b))
+
+
+@rule("IsNaN(x)", exactness="exact")
+def nan_by_comparison(x: Value) -> Value:
+    """Only NaN differs from itself."""
+    return op.Not(op.Equal(x, x))
+
+
+@rule("IsInf(x, detect_negative=negative, detect_positive=positive)", exactness="exact")
+def infinity_by_comparison(x: Value, negative: int, positive: int) -> Value:
+    """An infinity is a number, not NaN, that lies beyond the largest finite one."""
+    require((negative or positive) and x.dtype.kind == "f")
+    size = op.Abs(x) if negative and positive else x if positive else -x
+    # A comparison that is lowered to arithmetic gives no answer for NaN. The first operand rules that lowering out.
+    return op.And(op.Equal(x, x), op.Greater(size, np.finfo(x.dtype).max))
+
+
+@rule("(Slice | Split | Tile)(x, *_, **_)", exactness="exact")
+def move_booleans_as_floats(node: Node, x: Value) -> list[Value]:
+    """Booleans are cut and repeated as ones and zeros are."""
+    require(x.dtype == bool)
+    return [_truth(part) for part in rebuild(node, as_float(x))]
 
 
 @rule("Sign(x)", exactness="exact")

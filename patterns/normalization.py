@@ -65,6 +65,20 @@ def group_norm_by_instance_norm(
     return reshape(y * per_channel(y, scale) + per_channel(y, bias), x.shape)
 
 
+@rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon, per_group=per_group)", stage="fallback")
+def group_norm_by_moments(
+    x: Value, scale: Value, bias: Value, groups: int, epsilon: float, per_group: int = 0
+) -> Value:
+    """(x - mean) / sqrt(variance + epsilon) over each group, then a scale and a bias. Any size may be free."""
+    require(x.dtype == np.float32)
+    rows = op.Reshape(x, [0, groups, -1])
+    centred = rows - op.ReduceMean(rows, [2])
+    y = centred * (op.ReduceMean(centred * centred, [2]) + epsilon) ** -0.5
+    y = y * per_channel(y, scale) + per_channel(y, bias) if per_group else y
+    y = op.Reshape(y, op.Shape(x))
+    return y if per_group else y * per_channel(x, scale) + per_channel(x, bias)
+
+
 @rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")
 def instance_norm_of_one_image(x: Value, scale: Value, bias: Value, epsilon: float) -> Value | None:
     """The channels of a batch are normalized like those of one image."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rewriter import Array, Node, Value, op, require, rule
+from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import product
 
 from ._axes import around, concat, narrow, pad_axis, reshape, runs
@@ -161,3 +161,18 @@ def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: i
             rest = rest + one_hot(places[-1], rest.sizes[1], 1) * -(2.0**100) * 2.0**100
     top = reshape(concat(values, 1), node.output.shape)
     return cast(top if largest else -top, x.dtype), cast(reshape(concat(places, 1), node.output.shape), np.int64)
+
+
+@rule("TopK(x, k, axis=axis, largest=0, sorted=_)", exactness="exact")
+def smallest_k_by_negation(x: Value, k: Value, axis: int) -> tuple[Value, Value]:
+    """The smallest of x lie where the largest of -x do."""
+    require(x.dtype.kind == "f")
+    values, places = op.TopK(-x, k, axis=axis)  # type: ignore[misc]
+    return -values, places
+
+
+@rule("(ArgMax | ArgMin | TopK)(x, *_, **_)", exactness="exact")
+def rank_integers_as_floats(node: Node, x: Value) -> list[Value]:
+    """Integers are in the same order as floats, while none passes 2 ** 24."""
+    require(x.dtype in (np.int32, np.int64))
+    return [cast(new, old.dtype) for new, old in zip(rebuild(node, as_float(x)), node.outputs, strict=False)]

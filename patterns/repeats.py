@@ -6,9 +6,23 @@ from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import product
 from rewriter.folding import MAX_OPTIONAL_BYTES, require_constant_size
 
-from ._axes import around, concat, expand, narrow, padded_shape, reshape, runs, with_length
+from ._axes import (
+    TO_THE_END,
+    around,
+    concat,
+    expand,
+    move_axis,
+    narrow,
+    pad_axis,
+    padded_shape,
+    reshape,
+    runs,
+    with_length,
+)
+from ._numbers import is_finite
 
 _MAX_COPIES = 16  # In one Concat.
+_MAX_MIRRORED = 64  # Elements at one end of a free axis. Each is a Slice of its own.
 
 
 def _repeated_runs(x: Value, node: Node) -> list[tuple[int, int, int]]:
@@ -119,3 +133,45 @@ def pad_vector(node: Node, x: Value, pads: list[int], value: Value | None) -> Va
         if x.rank != 1
         else reshape(op.Pad(reshape(x, [1, *x.shape]), [0, pads[0], 0, pads[1]], value), node.output.shape)
     )
+
+
+def _element(x: Value, axis: int, index: int) -> Value:
+    """x[index], keeping the axis. A negative index counts from the end."""
+    element = op.Slice(x, [index], [TO_THE_END if index == -1 else index + 1], [axis])
+    element.known_shape = with_length(x.shape, axis, 1)
+    return element
+
+
+@rule("Pad(x, pads, _, mode=mode)", exactness="exact", stage="fallback")
+def pad_by_slices(x: Value, pads: Array, mode: str) -> Value:
+    """Padding by reflection or by the edge joins elements near each end again, so it needs no length. Up to 64."""
+    require(mode in ("edge", "reflect") and pads.min() >= 0)
+    require(pads.max() <= _MAX_MIRRORED, f"it pads by more than the limit of {_MAX_MIRRORED}")
+    for axis, (before, after) in enumerate(_per_axis(x, pads, None).T.tolist()):
+        require(not isinstance(length := x.shape[axis], int) or mode == "edge" or max(before, after) < length)
+        front = [0] * before if mode == "edge" else list(range(before, 0, -1))
+        back = [-1] * after if mode == "edge" else list(range(-2, -2 - after, -1))
+        elements = {index: _element(x, axis, index) for index in (*front, *back)}
+        x = concat([*map(elements.__getitem__, front), x, *map(elements.__getitem__, back)], axis)
+    return x
+
+
+@rule("Pad(x, pads, value, mode='constant')", exactness="exact", stage="fallback")
+def pad_as_image_width(x: Value, pads: Array, value: Value | None) -> Value | None:
+    """Each axis can be padded on its own, as the last of at least four."""
+    table = _per_axis(x, pads, None)
+    if x.rank >= 4 and not table[:, :-2].any():
+        return None
+    added = list(range(4 - x.rank))
+    for axis in np.flatnonzero(table.any(axis=0)).tolist():
+        rows = move_axis(x, axis, -1)
+        padded = pad_axis(op.Unsqueeze(rows, added) if added else rows, -1, *table[:, axis].tolist(), value)
+        x = move_axis(op.Squeeze(padded, added) if added else padded, -1, axis)
+    return x
+
+
+@rule("Pad(x, pads, value, mode='constant')", stage="fallback")
+def pad_by_zeros_and_a_frame(x: Value, pads: Array, value: float = 0) -> Value:
+    """Padding by v is padding by 0, plus a frame: Pad(0 * x - v) + v. Holds for finite x and v."""
+    require(value != 0 and np.isfinite(value) and x.dtype.kind == "f" and is_finite(x))
+    return op.Pad(x, pads) + (op.Pad(x * 0 - value, pads) + value)

@@ -1,6 +1,7 @@
 """Resize, in every mode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from ._axes import around, expand, reshape, with_length
 from ._taps import weighted_sums
 
 _CUBIC_TAPS = 4
+_MAX_GATHERS = 16  # Along one axis. Antialiasing draws on more neighbours the more it shrinks.
+_HALF_PIXEL = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")  # Alike, for whole scales above 1.
 
 
 def _scales(node: Node) -> list[float] | None:
@@ -32,6 +35,9 @@ def _is_repetition(node: Node) -> bool:
     )
     if scales is None or not all(scale.is_integer() for scale in scales):
         return False
+    method, rounding = node["coordinate_transformation_mode"], node["nearest_mode"]
+    if method in _HALF_PIXEL and rounding.startswith("round"):  # No output lies half a pixel from its source.
+        return True
     return all(
         np.array_equal(sampled_positions(node, axis), np.arange(int(node.output.shape[axis])) // scales[axis])
         for axis in resize_factors(node)
@@ -133,14 +139,56 @@ def _taps(node: Node, axis: int) -> tuple[Array, Array]:
     return np.where(weights == 0, strongest, indices), weights
 
 
-@rule("Resize(x, *_, extrapolation_value=outside, coordinate_transformation_mode=method, **_)", stage="fallback")
-def resize_by_weights(node: Node, x: Value, outside: float, method: str) -> Value:
-    """In every mode, Resize is a constant weighted sum of neighbours along each axis. Holds for finite x."""
+def _resampled(node: Node, combine: Callable[[Value, int, Array, Array], Value]) -> Value:
+    """The Resize, given a way to make weighted sums along one axis."""
+    x, outside, method = node.inputs[0], node["extrapolation_value"], node["coordinate_transformation_mode"]
     require(method != "tf_half_pixel_for_nn" or node["mode"] == "nearest")
     require(method != "tf_crop_and_resize" or not node["antialias"], "it both crops and antialiases")
     inside = np.ones([1] * x.rank, bool)
     for axis in resize_factors(node):
         indices, weights = _taps(node, axis)
-        x = weighted_sums(x, axis, indices, weights)
+        x = combine(x, axis, indices, weights)
         inside = inside & weights.any(axis=1).reshape(-1, *[1] * (x.rank - 1 - axis))
     return x if inside.all() or outside == 0 else x + np.where(inside, 0, outside)
+
+
+@rule("Resize(*_, **_)", stage="fallback")
+def resize_by_weights(node: Node) -> Value:
+    """In every mode, Resize is a constant weighted sum of neighbours along each axis. Holds for finite x."""
+    return _resampled(node, weighted_sums)
+
+
+def _gathered_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value:
+    count = max(int(np.count_nonzero(weights, axis=1).max()), 1)
+    require(count <= _MAX_GATHERS, f"it draws on more than the limit of {_MAX_GATHERS} neighbours")
+    strongest = np.argsort(-np.abs(weights), axis=1, kind="stable")[:, :count]
+    indices, weights = (np.take_along_axis(table, strongest, axis=1).T for table in (indices, weights))
+    if count == 1 and (weights == 1).all():
+        return op.Gather(x, indices[0], axis=axis)
+    require(x.dtype.kind == "f")
+    factors = weights.reshape(count, -1, *[1] * (x.rank - 1 - axis))
+    return reduce(op.Add, [op.Gather(x, row, axis=axis) * factor for row, factor in zip(indices, factors, strict=True)])
+
+
+@rule("Resize(*_, **_)", stage="fallback")
+def resize_by_gathers(node: Node) -> Value:
+    """In every mode, Resize weighs and adds a few constant Gathers along each axis. Holds for finite x."""
+    return _resampled(node, _gathered_sums)
+
+
+@rule("Resize(x, *_, mode='linear', coordinate_transformation_mode=method, **_)", stage="fallback")
+def resize_by_conv_transpose(node: Node, x: Value, method: str) -> Value:
+    """Enlarging linearly by whole scales is a ConvTranspose with a tent, of x padded by its edge. For finite x."""
+    require(x.dtype.kind == "f" and x.rank in (3, 4) and (method in _HALF_PIXEL or method == "asymmetric"))
+    scales = _scales(node) or []
+    require(scales[:2] == [1, 1] and all(scale.is_integer() for scale in scales))
+    strides, shift = [int(scale) for scale in scales[2:]], 0 if method == "asymmetric" else 0.5
+    tents = [np.maximum(1 - np.abs((np.arange(-n, 2 * n) + shift) / n - shift), 0) if n > 1 else [1] for n in strides]
+    kernel, channels = np.asarray(reduce(np.multiply.outer, tents)), int(x.shape[1])
+    return op.ConvTranspose(
+        op.Pad(x, [int(scale > 1) for scale in scales] * 2, mode="edge"),
+        np.tile(kernel, (channels, 1, *[1] * kernel.ndim)),
+        strides=strides,
+        pads=[2 * n if n > 1 else 0 for n in strides] * 2,
+        group=channels,
+    )

@@ -1,4 +1,4 @@
-"""Operators that no rule lowers, and that only some backends have."""
+"""Operators that only some backends have."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .registry import alone
 def grid_sample(net, op):
     x = net.pick(4, 4, 5)
     mode = net.choice(None, "nearest", *(["linear", "cubic"] if net.opset >= 20 else ["bilinear", "bicubic"]))
-    grid = net.operand([x.shape[0], *net.shape(x.ndim - 2), x.ndim - 2])
+    grid = net.operand([x.shape[0], *net.shape(x.ndim - 2), x.ndim - 2])  # A third of it lies outside.
     return net.add(
         op,
         x,
@@ -21,18 +21,54 @@ def grid_sample(net, op):
     )
 
 
+@alone("AffineGrid")
+def affine_grid(net, op):
+    batch, lengths = net.int(1, 3), net.shape(net.int(2, 3))
+    theta = net.input([batch, len(lengths), len(lengths) + 1])
+    return net.add(op, theta, size=[batch, 3, *lengths], align_corners=net.maybe(1))
+
+
+@alone("DeformConv")
+def deform_conv(net, op):
+    batch, groups, parts = net.int(1, 2), net.int(1, 2), net.int(1, 2)
+    image, kernel = [net.int(5, 7) for _ in range(2)], [net.int(1, 3) for _ in range(2)]
+    strides, dilations = ([net.int(1, 2) for _ in range(2)] for _ in range(2))
+    pads = [net.int(0, 1) for _ in range(4)]
+    places = [(image[i] + pads[i] + pads[i + 2] - (kernel[i] - 1) * dilations[i] - 1) // strides[i] + 1 for i in (0, 1)]
+    channels, filters, taps = groups * parts * net.int(1, 2), groups * net.int(1, 2), kernel[0] * kernel[1]
+    return net.add(
+        op,
+        net.input([batch, channels, *image]),
+        net.weights([filters, channels // groups, *kernel]),
+        net.operand([batch, parts * taps * 2, *places]),
+        net.weights([filters]) if net.chance() else None,
+        net.operand([batch, parts * taps, *places]) if net.chance() else None,
+        group=groups,
+        offset_group=parts,
+        strides=None if strides == [1, 1] else strides,
+        dilations=None if dilations == [1, 1] else dilations,
+        pads=pads,
+    )
+
+
+@alone("Shape")
+def part_of_shape(net, op):
+    x = net.pick(3, 4, 5)
+    return net.add(op, x, start=net.maybe(net.choice(1, -2)), end=net.maybe(net.choice(-1, x.ndim)))
+
+
 @alone("RoiAlign")
 def roi_align(net, op):
     x, count = net.pick(4), net.int(1, 3)
 
     def boxes():
-        return np.sort(net.rng.uniform(0, 6, (count, 2, 2)), axis=1).reshape(count, 4).astype(np.float32)
+        return np.sort(net.rng.uniform(-2, 7, (count, 2, 2)), axis=1).reshape(count, 4).astype(np.float32)
 
     attributes = {
-        "mode": net.maybe("max"),
+        "mode": net.maybe("max", 0.2),
         "output_height": net.int(1, 3),
         "output_width": net.int(1, 3),
-        "sampling_ratio": net.maybe(2),
+        "sampling_ratio": net.maybe(net.int(1, 3), 0.8),
         "spatial_scale": net.maybe(0.5),
         "coordinate_transformation_mode": net.maybe("output_half_pixel") if net.opset >= 16 else None,
     }
@@ -79,6 +115,20 @@ def unique(net, op):
 def remainder(net, op):
     a, b = pair(net)
     return net.add(op, a, net.add("Sub", positive(net, b), scalar(net, net.choice(0, 9))), fmod=net.maybe(1))
+
+
+@alone("Mod")
+def remainder_by_constant(net, op):
+    divisor = scalar(net, net.choice(1, 2, 3, 4))
+    return net.add(op, net.pick(), divisor, fmod=1 if net.dtype.kind == "f" else net.maybe(1))
+
+
+@alone("Slice Split Tile")
+def moved_booleans(net, op):
+    x = net.input([4, *net.shape(net.int(0, 2))], bool)
+    if op == "Slice":
+        return net.add(op, x, starts=[net.int(0, 2)], ends=[net.int(3, 4)])
+    return net.add(op, x, split=[1, 3], outputs=2) if op == "Split" else net.add(op, x, repeats=[2] * x.ndim)
 
 
 @alone("Range")
