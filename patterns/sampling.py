@@ -70,7 +70,6 @@ def _sampled(
 
     The numbers and the coordinates broadcast to [samples, ...].
     """
-    require_float32(x, *coordinates)
     places = product([x.shape[0], *x.shape[2:]])
     require(not isinstance(places, int) or 0 < places <= _MAX_PLACES, "it has no places, or more than int32 can count")
     table = reshape(move_axis(x, 1, 0), [x.shape[1], places])
@@ -99,6 +98,7 @@ def _column(vector: Value, rank: int) -> Value:
 @rule("GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=at_corners)")
 def grid_sample_by_gathers(x: Value, grid: Value, mode: str, padding: str, at_corners: int) -> Value:
     """GridSample is a weighted sum of Gathers, one for each neighbour. A constant grid leaves just those."""
+    require_float32(x, grid)
     coordinates = []
     for axis in range(2, x.rank):
         from_edge, length = op.Gather(grid, np.array(x.rank - 1 - axis), axis=-1) + 1, _float_length(x, axis)
@@ -126,6 +126,7 @@ def roi_align_by_sampling(
     x: Value, boxes: Value, images: Value, height: int, width: int, ratio: int, scale: float, method: str, mode: str
 ) -> Value:
     """RoiAlign averages bilinear samples on an even grid over each box. One more than a pixel outside counts as 0."""
+    require_float32(x, boxes)
     require(mode == "avg", "runtimes differ in what they take the maximum of")
     require(ratio > 0, "with a `sampling_ratio` of 0, the number of samples depends on each box")
     corners = reshape(boxes * scale, [boxes.shape[0], 4, 1])
@@ -161,6 +162,7 @@ def deform_conv_by_sampling(
     dilations: list[int] | None,
 ) -> Value:
     """DeformConv samples x for each element of its kernel, and is then a Conv of size 1. Up to 2^29 samples."""
+    require_float32(x)
     (batch, channels, *image), kernel, places = x.shape, weights.sizes[2:], [*map(int, offsets.shape[2:])]
     axes, taps, count = len(kernel), int(product(kernel)), int(product(places))
     samples = (batch if isinstance(batch, int) else 1) * int(channels) * taps * count

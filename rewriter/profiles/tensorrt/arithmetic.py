@@ -32,6 +32,13 @@ def half_clip(node: Node) -> bool:
     return len(inputs_in_file(node)) > 1 and node.output.dtype == np.float16
 
 
+@documented(Effect.WRONG, "Clip")
+def crossed_clip(node: Node) -> bool:
+    """Where constant bounds cross, the lower one wins, and in ONNX the upper."""
+    low, high = node["min"], node["max"]
+    return bool(low and high and not is_computed(low, high) and low.data > high.data)
+
+
 @documented(Effect.WRONG, "Celu", until="8.2")
 def celu(node: Node) -> bool:
     """Celu takes a power of alpha where it should multiply by it."""
