@@ -10,8 +10,8 @@ from ...extents import extent
 from ...inference import sweep
 from ...model import Model, Pins
 from ...pins import fed_inputs
-from ...reading import default_opset
 from ...target import Release
+from ...versions import default_opset
 from ._reading import is_computed
 from .versions import STATED_OPSETS
 
