@@ -44,7 +44,7 @@ def layer_norm_by_instance_norm(
     return scaled + bias if bias else scaled
 
 
-@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)", stage="fallback")
+@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")
 def layer_norm_by_moments(x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float) -> tuple[Value, ...]:
     """(x - mean) / sqrt(variance + epsilon). ONNX's own definition subtracts squares, and loses digits."""
     require(x.dtype == np.float32)

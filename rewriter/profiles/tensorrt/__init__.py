@@ -20,6 +20,7 @@ RELEASES = list(STATED_OPSETS)
 # The versions come last: a limit that names what is misread says more than one that only finds a form too new.
 _MODULES = (tensors, arithmetic, layout, windows, sequences, versions)
 LIMITS = tuple(limit for module in _MODULES for limit in limits_in(vars(module)))
+_PREFERRED_OPSETS = {10: (10,), 11: (11,), 13: (13, 11, 14), 17: (17, 13, 11)}  # 8.2 reads the Reshape of 14.
 
 
 def _target(name: str, product: str, releases: Sequence[Release], evidence: Evidence, basis: str) -> Target:
@@ -32,7 +33,7 @@ def _target(name: str, product: str, releases: Sequence[Release], evidence: Evid
         operators=frozenset.intersection(*map(operators_in, releases)),
         limits=tuple(replace(x, evidence=evidence) if evidence is Evidence.INFERRED else x for x in limits),
         # No `max_opset`: the parser does not enforce the one that it states, so `versions` judges node by node.
-        preferred_opsets=(opset, *(older for older in (13, 11) if older < opset)),
+        preferred_opsets=_PREFERRED_OPSETS[opset],
         ignores_overrides=True,
         caveat=f"{name} was not run: it rests on {basis}, and the engine builder may still refuse a model that fits.",
         advice=partial(calling_advice, oldest),

@@ -144,8 +144,9 @@ def large_integer(node: Node) -> bool:
 
 @documented(Effect.WRONG, until="7")
 def bool_constant(node: Node) -> bool:
-    """The bytes of a bool constant are read four at a time."""
-    return node.op != "Dropout" and any(value.is_constant and value.dtype == bool for value in node.inputs)
+    """The bytes of a bool constant are read four at a time, which only a single true survives."""
+    constants = [value for value in node.inputs if value.is_constant and value.dtype == bool]
+    return node.op != "Dropout" and any(value.size > 1 or not value.data.all() for value in constants)
 
 
 @documented(Effect.REFUSED, "Constant", until="7")
