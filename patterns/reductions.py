@@ -163,11 +163,11 @@ def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: i
     return cast(top if largest else -top, x.dtype), cast(reshape(concat(places, 1), node.output.shape), np.int64)
 
 
-@rule("TopK(x, k, axis=axis, largest=0, sorted=_)", exactness="exact")
-def smallest_k_by_negation(x: Value, k: Value, axis: int) -> tuple[Value, Value]:
+@rule("TopK(x, _, largest=0, **_)", exactness="exact")
+def smallest_k_by_negation(node: Node, x: Value) -> tuple[Value, Value]:
     """The smallest of x lie where the largest of -x do."""
     require(x.dtype.kind == "f")
-    values, places = op.TopK(-x, k, axis=axis)  # type: ignore[misc]
+    values, places = rebuild(node, -x, largest=1)
     return -values, places
 
 

@@ -164,8 +164,8 @@ def pad_as_image_width(x: Value, pads: Array, value: Value | None) -> Value | No
         return None
     added = list(range(4 - x.rank))
     for axis in np.flatnonzero(table.any(axis=0)).tolist():
-        rows = move_axis(x, axis, -1)
-        padded = pad_axis(op.Unsqueeze(rows, added) if added else rows, -1, *table[:, axis].tolist(), value)
+        rows, (before, after) = move_axis(x, axis, -1), table[:, axis].tolist()
+        padded = pad_axis(op.Unsqueeze(rows, added) if added else rows, -1, before, after, value)
         x = move_axis(op.Squeeze(padded, added) if added else padded, -1, axis)
     return x
 

@@ -167,7 +167,8 @@ def _gathered_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value
         return op.Gather(x, indices[0], axis=axis)
     require(x.dtype.kind == "f")
     factors = weights.reshape(count, -1, *[1] * (x.rank - 1 - axis))
-    return reduce(op.Add, [op.Gather(x, row, axis=axis) * factor for row, factor in zip(indices, factors, strict=True)])
+    terms: list[Value] = [op.Gather(x, row, axis=axis) * factor for row, factor in zip(indices, factors, strict=True)]
+    return reduce(op.Add, terms)
 
 
 @rule("Resize(*_, **_)", stage="fallback")

@@ -73,7 +73,8 @@ def _sampled(
     places = product([x.shape[0], *x.shape[2:]])
     require(not isinstance(places, int) or 0 < places <= _MAX_PLACES, "it has no places, or more than int32 can count")
     table = reshape(move_axis(x, 1, 0), [x.shape[1], places])
-    stride, per_axis = Value.of(np.array(1, np.int32)), []
+    stride = Value.of(np.array(1, np.int32))
+    per_axis: list[list[tuple[Value, Value | None]]] = []
     for axis, coordinate in reversed(list(enumerate(coordinates, 2))):
         taps = [_inside(tap, _float_length(x, axis), padding, at_corners) for tap in _taps(coordinate, mode)]
         offsets = [op.Cast(tap.place, to=np.int32) for tap in taps]

@@ -176,7 +176,7 @@ def empty_tensor(node: Node) -> bool:
 @documented(Effect.REFUSED, "Cast", until="6")
 def any_cast(node: Node) -> bool:
     """The only Cast is from float16 to float32."""
-    return (node.inputs[0].dtype, node.output.dtype) != (np.float16, np.float32)
+    return (node.inputs[0].dtype.name, node.output.dtype.name) != ("float16", "float32")
 
 
 @documented(Effect.REFUSED, _FLOAT_ONLY)
