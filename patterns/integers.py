@@ -162,11 +162,11 @@ def remainder_by_power_of_two(a: Value, b: Array) -> Value:
     return a - truncated(a * (1 / b)) * b
 
 
-@rule("Mod(a, b, fmod=1)", exactness="approximate", stage="fallback")
-def remainder_of_floats(a: Value, b: Value) -> Value:
-    """a - b * trunc(a / b). It is off by a rounding of a, and by b where that carries a past a multiple of b."""
+@rule("Mod(a, b, fmod=truncates)", exactness="approximate", stage="fallback")
+def remainder_of_floats(a: Value, b: Value, truncates: int) -> Value:
+    """a - b * q, for the whole quotient q. It is off by a rounding of a, and by b just beside a multiple of b."""
     require_float32(a)
-    return a - truncated(a / b) * b
+    return a - (truncated(a / b) if truncates else op.Floor(a / b)) * b
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:
