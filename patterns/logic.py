@@ -127,6 +127,7 @@ def where_by_extrema(condition: Value, a: Value, b: Value) -> Value | None:
     """With g = inf where c holds and -inf elsewhere, Where(c, a, b) = max(min(a, g), min(b, -g)), but for NaN."""
     require(a.dtype == np.float32 and not any(x.is_constant and np.isnan(x.data).any() for x in (a, b)))
     if condition.is_constant:
+        require(condition.data.any() != condition.data.all())  # Else a gate is a bound, and a branch all infinite.
         gate = Value.of(np.where(condition.data, np.inf, -np.inf).astype(np.float32))
     else:
         gate = (as_float(condition) - 0.5) * 2.0**100 * 2.0**100
