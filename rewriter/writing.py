@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import TypeVar
 
 import onnx
@@ -36,7 +36,7 @@ def write_graph(graph: Graph, names: Names, proto: onnx.GraphProto) -> None:
     """Fills the empty `proto`."""
     without_content(graph.source, proto)
     given = {*graph.inputs, *graph.captures.values()}
-    constants = dict(graph.initializers)
+    constants: dict[Value, None] = {}
     node_names: set[str] = set()
     for node in graph:
         for value in _write_node(node, names, proto.node.add()):
@@ -47,9 +47,11 @@ def write_graph(graph: Graph, names: Names, proto: onnx.GraphProto) -> None:
             written.name = names.fresh(written.op_type)
         if written.name:
             node_names.add(written.name)
-    for value in constants:
+    # An initializer that has become an attribute is not written, and one that nothing ever read is.
+    kept = [v for v in graph.initializers if v in constants or v in given or v.is_output or not v.uses]
+    for value in (constants := dict.fromkeys([*kept, *constants])):
         _write_constant(value, proto)
-    _write_declarations(graph, proto)
+    _write_declarations(graph, constants, proto)
 
 
 def _write_node(node: Node, names: Names, proto: onnx.NodeProto) -> list[Value]:
@@ -88,10 +90,10 @@ def _write_constant(value: Value, proto: onnx.GraphProto) -> None:
         proto.initializer[-1].name = value.name
 
 
-def _write_declarations(graph: Graph, proto: onnx.GraphProto) -> None:
+def _write_declarations(graph: Graph, constants: Iterable[Value], proto: onnx.GraphProto) -> None:
     inputs = {value.name: value for value in graph.inputs}
     inner = {value.name: value for node in graph for value in node.outputs}
-    inner |= {value.name: value for value in graph.initializers}
+    inner |= {value.name: value for value in constants}
     for field, values in (("input", inputs), ("value_info", inner)):
         for declared in getattr(graph.source, field):
             if declared.name in values:

@@ -43,7 +43,10 @@ def with_newer_ml():
     return model
 
 
-POOLED = "a = Tanh(x) p = Pad(a, pads) y = MaxPool<kernel_shape = [2, 2], pads = [0, 0, 0, 0]>(p)", "int64[8] pads = {0, 0, 0, 0, 0, 0, 1, 1}"
+POOLED = (
+    "a = Tanh(x) p = Pad(a, pads) y = MaxPool<kernel_shape = [2, 2], pads = [0, 0, 0, 0]>(p)",
+    "int64[8] pads = {0, 0, 0, 0, 0, 0, 1, 1}",
+)
 EXAMPLES = {
     "newer_domain": with_newer_ml(),
     "zero_for_a_free_size": on("0,3", "y = Relu(x)"),

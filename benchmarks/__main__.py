@@ -1,0 +1,183 @@
+"""Measures each ratio in one run. It needs Linux, the `bench` extra, and a clone."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import numpy as np
+import onnx
+
+import rewriter
+from rewriter.backend import Backend
+from rewriter.model import Pins
+from rewriter.verification import Reference, verify_on_backend
+from tests.backends.releases import Releases
+
+from . import models
+from .processes import MAX_SECONDS, Cost, capped, measure
+
+TARGET = "opencv-4.5"
+_ONNXSCRIPT = """
+import sys, onnx_ir as ir, onnxscript.optimizer
+model = ir.load(sys.argv[1])
+shapes = dict(text.rsplit(":", 1) for text in sys.argv[3:])
+for value in model.graph.inputs:
+    if value.name in shapes:
+        value.shape = ir.Shape(list(map(int, shapes[value.name].split(","))))
+onnxscript.optimizer.optimize(model)
+ir.save(model, sys.argv[2])
+"""
+
+Shapes = Mapping[str, Sequence[int]]
+Row = tuple[str, float, float]  # What was measured, the ratio, and the ratio to reach.
+
+
+@dataclass
+class Bench:
+    folder: Path
+    zoo: Sequence[Path]
+    peers: str  # The Python that has them.
+
+    def saved(self, model: onnx.ModelProto, external: bool = False) -> Path:
+        onnx.save(model, path := self.folder / "model.onnx", save_as_external_data=external)
+        return path
+
+    def rewrite(self, path: Path, shapes: Shapes, repeats: int = 1, target: str = TARGET) -> Cost:
+        pins = [word for text in _spelt(shapes) for word in ("--input-shape", text)]
+        options = ["--target", target, "--no-verify", "--no-settings", "-o", self.folder / "out.onnx", *pins]
+        return measure([sys.executable, "-m", "rewriter", "rewrite", path, *options], repeats)
+
+    def against_peers(self, name: str, path: Path, shapes: Shapes, repeats: int) -> float | None:
+        ours, out, pins = self.rewrite(path, shapes, repeats), self.folder / "peer.onnx", _spelt(shapes)
+        if ours.status:
+            return _say(f"{name}: declined")
+        commands = {
+            "onnxsim": ["-m", "onnxsim", path, out, *(["--overwrite-input-shape", *pins] if pins else [])],
+            "onnxslim": ["-m", "onnxslim", path, out, *(["--input-shapes", *pins] if pins else [])],
+            "onnxscript": ["-c", _ONNXSCRIPT, path, out, *pins],
+        }
+        costs = {peer: measure([self.peers, *command], repeats) for peer, command in commands.items()}
+        times = {
+            peer: cost.seconds for peer, cost in costs.items() if not cost.status or cost.seconds >= MAX_SECONDS - 1
+        }
+        _say(
+            f"{name}: {ours.seconds:.2f} s; " + ", ".join(f"{peer} {seconds:.2f} s" for peer, seconds in times.items())
+        )
+        if not times:
+            raise click.ClickException(f"no peer ran on {name}; are they installed in {self.peers}?")
+        return ours.seconds / min(times.values())
+
+
+def _say(text: str) -> None:
+    click.echo(f"  {text}", err=True)
+
+
+def _spelt(shapes: Shapes) -> list[str]:
+    return [f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items() if shape]
+
+
+def _shapes(model: Path) -> Shapes:
+    return {name: array.shape for name, array in np.load(model.with_suffix(".npz")).items()}
+
+
+def _done(cost: Cost) -> Cost:
+    if cost.status:
+        raise click.ClickException(f"a run ended with status {cost.status}")
+    return cost
+
+
+def attention(bench: Bench) -> Iterator[Row]:
+    if ratio := bench.against_peers("attention", bench.saved(models.deep(10_000)), {}, 1):
+        yield "rewrite, 10,000 nodes of attention / the fastest peer", ratio, 0.5
+
+
+def zoo(bench: Bench) -> Iterator[Row]:
+    if ratios := list(filter(None, (bench.against_peers(path.stem, path, _shapes(path), 2) for path in bench.zoo))):
+        yield f"rewrite, {len(ratios)} real models / the fastest peer", statistics.geometric_mean(ratios), 0.75
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    for build in (models.deep, models.wide):
+        small, large = (_done(bench.rewrite(bench.saved(build(nodes)), {})).seconds for nodes in (5_000, 50_000))
+        _say(f"{build.__name__}: {small:.2f} s and {large:.2f} s")
+        yield f"rewrite, 50,000 nodes / 5,000, {build.__name__}", large / small, 12
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    path, code = bench.saved(models.heavy(400)), "import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
+    floor = _done(measure([sys.executable, "-c", code, path, bench.folder / "out.onnx"])).megabytes
+    ours = _done(bench.rewrite(path, {})).megabytes
+    (profile := bench.folder / "profile.toml").write_text('refuse = ["Abs"]')
+    external = _done(bench.rewrite(bench.saved(models.heavy(400), external=True), {}, target=str(profile))).megabytes
+    _say(f"load and save {floor:.0f} MB, rewrite {ours:.0f} MB, with untouched external data {external:.0f} MB")
+    yield "peak memory, 400 MB of weights / onnx.load and onnx.save", ours / floor, 1.15
+
+
+def startup(bench: Bench) -> Iterator[Row]:
+    path = Path(__file__).parents[1] / "fixtures" / "focus.onnxtxt"
+    for state, model in (("fits", rewriter.rewrite(path, TARGET)), ("does not fit", onnx.load(path))):
+        command = [sys.executable, "-m", "rewriter", "check", bench.saved(model), "--target", TARGET]
+        pairs = [(measure(command).seconds, measure([sys.executable, "-c", "import onnx"]).seconds) for _ in range(10)]
+        ours, floor = map(min, zip(*pairs, strict=True))
+        _say(f"check {ours:.3f} s, import onnx {floor:.3f} s")
+        yield f"check, a small model that {state} / import onnx", ours / floor, 1.75
+
+
+def inference(bench: Bench) -> Iterator[Row]:
+    ratios: dict[str, list[float]] = {"4.14.0": [], "4.5.5": []}
+    for path in bench.zoo:
+        if bench.rewrite(path, _shapes(path)).status:
+            continue
+        original, feed = bench.folder / "pinned.onnx", path.with_suffix(".npz")
+        onnx.save(rewriter.rewrite(path, input_shapes=_shapes(path), verify=False), original)
+        for release, found in ratios.items():
+            python = Releases(None).python(release)
+            # On 4.5 only what is right already is compared. On 4.14, all that runs.
+            if release == "4.5.5" and not _is_right(original, feed, python):
+                continue
+            command = [python, Path(__file__).with_name("inference.py"), feed, original, bench.folder / "out.onnx"]
+            if times := subprocess.run(command, capture_output=True, check=False, preexec_fn=capped).stdout.split():
+                before, after = map(float, times[-2:])
+                _say(f"{path.stem} on {release}: {before * 1000:.1f} ms, rewritten {after * 1000:.1f} ms")
+                found.append(after / before)
+    for (release, found), goal in zip(ratios.items(), (1.3, 1.0), strict=True):
+        if found:
+            yield (
+                f"inference on OpenCV {release}, {len(found)} real models / the originals",
+                statistics.geometric_mean(found),
+                goal,
+            )
+
+
+def _is_right(model: Path, feed: Path, python: Path) -> bool:
+    with Backend("opencv", python) as backend:
+        return bool(verify_on_backend(Reference(proto := onnx.load(model), Pins(), feed), proto, backend))
+
+
+WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    work.__name__: work for work in (attention, zoo, scaling, memory, startup, inference)
+}
+
+
+@click.command(help=__doc__)
+@click.argument("only", nargs=-1, type=click.Choice(list(WORK)))
+@click.option(
+    "--zoo", "folder", type=click.Path(exists=True, path_type=Path), help="Holds NAME.onnx and its feed, NAME.npz."
+)
+@click.option(
+    "--peers", default=sys.executable, metavar="EXE", help="The Python that has the peers. Default: this one."
+)
+def main(only: Sequence[str], folder: Path | None, peers: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), sorted(folder.glob("*.onnx")) if folder else [], peers)
+        for name in only or WORK:
+            for work, ratio, goal in WORK[name](bench):
+                click.echo(f"{ratio:6.2f}  {'within' if ratio <= goal else 'PAST'} {goal:<5} {work}")
+
+
+main()
