@@ -44,7 +44,7 @@ def layer_norm_by_instance_norm(
     return scaled + bias if bias else scaled
 
 
-@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)", stage="fallback")
+@rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")
 def layer_norm_by_moments(x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float) -> tuple[Value, ...]:
     """(x - mean) / sqrt(variance + epsilon). ONNX's own definition subtracts squares, and loses digits."""
     require(x.dtype == np.float32)
@@ -63,6 +63,20 @@ def group_norm_by_instance_norm(
     y = _standardized(x, x.shape[0] * groups, epsilon)
     y = reshape(y, [x.shape[0], groups, product(x.shape[1:]) // groups]) if per_group else y
     return reshape(y * per_channel(y, scale) + per_channel(y, bias), x.shape)
+
+
+@rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon, per_group=per_group)", stage="fallback")
+def group_norm_by_moments(
+    x: Value, scale: Value, bias: Value, groups: int, epsilon: float, per_group: int = 0
+) -> Value:
+    """(x - mean) / sqrt(variance + epsilon) over each group, then a scale and a bias. Any size may be free."""
+    require(x.dtype == np.float32)
+    rows = op.Reshape(x, [0, groups, -1])
+    centred = rows - op.ReduceMean(rows, [2])
+    y = centred * (op.ReduceMean(centred * centred, [2]) + epsilon) ** -0.5
+    y = y * per_channel(y, scale) + per_channel(y, bias) if per_group else y
+    y = op.Reshape(y, op.Shape(x))
+    return y if per_group else y * per_channel(x, scale) + per_channel(x, bias)
 
 
 @rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from .backend import DEFAULT_TIMEOUT, Backend
+from .blame import naming
 from .errors import InvalidModelError, UsageError
 from .explaining import explain_rule
 from .feeds import FeedSource, save_feed
-from .files import ModelFile, ModelSource, load, naming
+from .files import ModelFile, ModelSource, load
 from .fitting import check_file, fit_file
 from .library import RuleSource, builtin_rules, installed_steps, named, read_steps
 from .locating import Locator
@@ -27,8 +28,9 @@ from .pins import read_pins
 from .profiles import TargetSource, builtin_targets
 from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Verification
 from .rewriting import Rule
-from .runtime import RuntimeRefusal
+from .runtime import RuntimeRefusal, forgiving_session
 from .saving import write_model
+from .scopes import defined_names, in_running_order
 from .splitting import split_file
 from .summary import summarize
 from .target import Target
@@ -166,7 +168,8 @@ def verify(
             raise UsageError("--on takes one model, such as the core of a split")
         candidates = load_parts(Path(str(other)))
     else:
-        candidate, notices = with_names_of(file.proto, file.proto if other is None else load(other).proto)
+        inspect(second := file if other is None else load(other))
+        candidate, notices = with_names_of(file.proto, second.proto)
         candidates = [candidate]
     pins = read_pins(file.proto, input_shapes, input_values)
     try:
@@ -177,7 +180,7 @@ def verify(
     if is_manifest(other):
         return verify_chain(reference, candidates)
     if on is None:
-        report = verify_on_runtime(reference, candidate)
+        report = verify_on_runtime(reference, candidate, forgiving_session)
     else:
         with Backend(on, python or sys.executable, timeout) as backend:
             report = verify_on_backend(reference, candidate, backend)
@@ -194,12 +197,12 @@ def _with_fault(
 ) -> Verification:
     faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
     if (found := next(filter(None, faults), None)) is None:
-        is_equal = verify_on_runtime(reference, candidate)
+        is_equal = verify_on_runtime(reference, candidate, forgiving_session)
         cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
         return replace(report, notices=(*report.notices, cause))
     fault, small, feed = found
     if minimal:
-        write_model(small, Path(minimal))
+        write_model(small, Path(minimal), is_durable=True)
         save_feed(feed, arrays := Path(minimal).with_suffix(".npz"))
         report = replace(report, notices=(*report.notices, f"{minimal} shows it, on the inputs in {arrays}."))
     return replace(report, fault=fault)
@@ -248,9 +251,12 @@ def probe(
     return probe_command(command, path, _names(operators), opset, jobs, timeout, on_progress or (lambda *_: None))
 
 
-def inspect(model: ModelSource) -> ModelSummary:
+def inspect(model: ModelSource | ModelFile) -> ModelSummary:
     """The model's inputs, outputs, opsets, operators and size."""
-    return summarize(load(model).proto)
+    with naming(file := load(model)):
+        graph = file.proto.graph
+        in_running_order(graph.node, defined_names(graph))  # Raises for a cycle or a dangling input.
+        return summarize(file.proto)
 
 
 def targets() -> list[Target]:

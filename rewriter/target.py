@@ -16,6 +16,7 @@ from .errors import Declined, UsageError, suggest
 from .files import ModelFile
 from .graph import Node
 from .opsets import spell
+from .reports import printable
 from .schemas import operator_names
 from .scopes import all_graphs, qualified_name
 
@@ -83,6 +84,8 @@ def limit(
     until: str = "",
 ) -> Callable[[Callable[..., object]], Limit]:
     """Makes a limit of a test that is true past it. The first paragraph of its docstring is the reason."""
+    if not isinstance(effect, Effect):
+        raise UsageError('@limit takes an Effect first, as in @limit(Effect.REFUSED, "Conv")')
 
     def define(test: Callable[..., object]) -> Limit:
         reason = " ".join((inspect.getdoc(test) or f"It is past the limit {test.__name__}.").split("\n\n")[0].split())
@@ -93,7 +96,7 @@ def limit(
             effect,
             evidence,
             scope,
-            frozenset(map(operator_named, operators.split())),
+            _operators_named(operators),
             test if test.__module__.startswith("rewriter.") else _guarded(test),
             when,
             *releases,
@@ -125,6 +128,10 @@ def operator_named(name: str) -> str:
     return name
 
 
+def _operators_named(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(operator_named, names.split() if isinstance(names, str) else names))
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -144,8 +151,9 @@ class Target:
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
 
     def __post_init__(self) -> None:
-        if self.operators is not None and not isinstance(self.operators, frozenset):
-            object.__setattr__(self, "operators", frozenset(map(operator_named, self.operators)))
+        for key in ("operators", "refused", "known_operators"):
+            if not isinstance(names := getattr(self, key), frozenset | None):
+                object.__setattr__(self, key, _operators_named(names))
         object.__setattr__(self, "limits", tuple(self.limits))
         if stray := [item for item in self.limits if not isinstance(item, Limit)]:
             raise UsageError(f"{stray[0]!r} is not a limit; is its @limit(...) missing?")
@@ -154,7 +162,7 @@ class Target:
         self, name: str, *, allow: Iterable[str] = (), refuse: Iterable[str] = (), limits: Iterable[Limit] = ()
     ) -> Target:
         """A target like this one, with more or fewer operators and with further limits."""
-        allowed, refused = frozenset(map(operator_named, allow)), frozenset(map(operator_named, refuse))
+        allowed, refused = _operators_named(allow), _operators_named(refuse)
         return replace(
             self,
             name=name,
@@ -171,7 +179,7 @@ class Target:
         if self.operators is not None:
             return ""
         used = {qualified_name(node) for graph in all_graphs(model.graph) for node in graph.node}
-        unknown = sorted(used - self.known_operators - {"Constant"})
+        unknown = sorted(map(printable, used - self.known_operators - {"Constant"}))
         return f"Not checked, as it is not known whether the backend has them: {', '.join(unknown)}." if unknown else ""
 
     def reads_external_data(self, file: ModelFile) -> bool:
