@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 RANKS = range(7)
 _SHAPES = ((), (8,), (1, 8), (1, 4, 8), (1, 4, 8, 8), (1, 4, 4, 8, 8), (1, 4, 4, 4, 8, 8))
@@ -32,7 +33,6 @@ def fields(rank: int) -> dict[str, object]:
         "inner": min(rank - 1, 1),
         "window": _tight([3] * spatial),
         "taps": "x3" * spatial,
-        "flat": _tight([-1, 2]),
         "swap": _tight([*range(rank - 2), rank - 1, rank - 2]),
         "pads": _tight(([0] * (rank - 1) + [1]) * 2),
         "doubled": _tight([1.0] * min(rank - 1, 2) + [2.0] * max(spatial, 1)),
@@ -103,8 +103,8 @@ def _recurrent(gates: int, *changes: str) -> tuple[str, ...]:
 
 _ANY, _SOME, _IMAGES = RANKS, RANKS[1:], (3, 4, 5)
 
-# In a row of several operators, `0=` is the first input, whatever each calls it.
-_TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
+# The ranks, the plain form, and changes. In a row of several operators, `0=` is the first input, whatever each calls it.
+_TABLE: dict[str, tuple[Any, ...]] = {
     """Relu Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish Identity IsNaN
     Log Log1p Mish Neg Not Reciprocal Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Tan Tanh""": (
         _ANY,
@@ -172,7 +172,7 @@ _TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
     "ArgMax ArgMin": (_SOME, "0={x} axis={last}", _AXIS, "keepdims=0 | select_last_index=1"),
     "TopK": (_SOME, "0={x} K=[1] outputs=2", _AXIS, "largest=0 | sorted=0"),
     "CumSum": (_SOME, "0={x} axis={last}", _AXIS, "exclusive=1 | reverse=1"),
-    "Reshape": (_SOME, "0={x} shape={flat}", "shape=[1,8,4,8] | shape=[1,4,2,4,2,4] | allowzero=1 | 0=() shape=[1]"),
+    "Reshape": (_SOME, "0={x} shape=[-1,2]", "shape=[1,8,4,8] | shape=[1,4,2,4,2,4] | allowzero=1 | 0=() shape=[1]"),
     "Flatten": (_SOME, "0={x} axis={inner}", _AXIS),
     "Squeeze": (_SOME, "0={thin} axes=[{last}]", "axes=[0] | 0=1x1x8x8 axes=[1] | 0=1x4x1x1 axes=[2,3]"),
     "Unsqueeze": ((3, 0, 1, 2, 5), "0={x} axes=[0]", _each("axes=[$]", (1, 2, 3)), "0=1x4 axes=[2,3] | 0=1x4x8x8"),
@@ -199,7 +199,7 @@ _TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
         "0={x} starts=[0] ends=[2] axes=[{last}] steps=[1]",
         "axes=[1] | axes=[2] | 0=4x4x8x8 axes=[0] | starts=[1,1] ends=[3,3] axes=[2,3] steps=[1,1]",
         _each("0=1x4x8x128 ends=[128] steps=[$]", (2, 3, 64)),
-        "starts=[7] ends=[0] steps=[-1]",
+        "starts=[7] ends=[0] steps=[-1] | 0=4x4x8x8 axes=- steps=-",
     ),
     "Pad": (
         _SOME,
@@ -227,6 +227,7 @@ _TABLE: dict[str, tuple[Sequence[int], *tuple[str, ...]]] = {
         _words("nearest_mode", "round_prefer_floor round_prefer_ceil ceil"),
         _words("mode='linear' coordinate_transformation_mode", "align_corners pytorch_half_pixel half_pixel_symmetric"),
         "coordinate_transformation_mode='half_pixel' nearest_mode='round_prefer_floor'",
+        _words("coordinate_transformation_mode", "align_corners pytorch_half_pixel"),
         _each("scales=[1.0,1.0,$,$]", (0.5, 1.5, 3.0, 4.0, 8.0)),
         "scales=[1.0,2.0,1.0,1.0] | mode='linear' antialias=1 | mode='cubic' cubic_coeff_a=-0.5",
         "mode='cubic' exclude_outside=1",

@@ -49,7 +49,7 @@ def probe_command(
         raise UsageError("--timeout and --jobs must be above 0")
     if opset is not None and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise UsageError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
-    if output and (output.suffix.lower() != ".toml" or output.is_dir()):
+    if output and (output.suffix.lower() in (".onnx", ".py") or output.is_dir()):
         raise UsageError(f"the profile is a TOML file, so it cannot be written to {output}")
     compiler, wanted, path = Command(command, timeout), _known(operators), output and journal_of(output)
     examiner = Examiner(compiler, Journal(path, command, timeout), jobs or os.cpu_count() or 1)

@@ -13,7 +13,7 @@ from onnx import AttributeProto, TensorProto, helper
 from ..errors import UsageError, suggest
 from ..graph import Node, Value
 from ..opsets import RENAMED_OPERATORS
-from ..schemas import NEWEST_OPSET, Signature, numpy_type, signature
+from ..schemas import NEWEST_OPSET, Signature, attribute_names, numpy_type, signature
 from ..tables import Table, read_toml
 from ..target import Effect, Evidence, Limit, Scope, Target, operator_named
 from ..versions import FIRST_IR_WITH_DEFAULTS, OLDEST_OPSET
@@ -35,8 +35,11 @@ _Test = tuple[str, str, Callable[..., object]]  # The key, the reason, and what 
 
 
 def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
-    table = Table(read_toml(path), KEYS, path)
-    table.require_format(FORMAT)
+    content = read_toml(path)
+    Table({"format": content.get("format", FORMAT)}, KEYS, path).require_format(FORMAT)  # A newer one has newer keys.
+    (table := Table(content, KEYS, path)).require_format(FORMAT)
+    if isinstance(misplaced := table.raw("operators"), dict):
+        raise table.error("operators", f"it is a list; limits go under [operator.{next(iter(misplaced), 'NAME')}]")
     if not any(key in table for key in _LIMITING):
         raise UsageError(f"{path} limits nothing: it needs at least 'opset' or 'operators'")
     extended = table.get("extends", str)
@@ -51,7 +54,7 @@ def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
         caveat=table.get("caveat", str) or base.caveat,
         operators=frozenset() if "operators" in table else base.operators,
     ).extended(path.stem, allow=listed + allowed, refuse=refused)
-    stated = table.each("evidence", str, partial(_one_of, list(Evidence)))
+    stated = table.each("evidence", str, partial(_one_of, list(map(str, Evidence))))
     is_unproven = base.evidence is Evidence.RAN and _is_wider(target, base)
     evidence = Evidence(stated[0]) if stated else Evidence.DOCUMENTED if is_unproven else base.evidence
     return replace(target, evidence=evidence, limits=(*base.limits, *_limits(table, evidence)))
@@ -116,6 +119,8 @@ def _limits(table: Table, evidence: Evidence) -> Iterator[Limit]:
     for name, content in (table.get("operator", dict) or {}).items():
         with table.blaming(f"operator.{name}"):
             op = RENAMED_OPERATORS.get(name) or operator_named(name)
+        if isinstance(content, dict) and (strays := attribute_names(op) & (content.keys() - OPERATOR_KEYS)):
+            raise table.error(f"operator.{name}.{min(strays)}", f"an attribute is written 'attributes.{min(strays)}'")
         inner = table.inner(f"operator.{name}", content, OPERATOR_KEYS)
         for key, reason, test in (*_tests_of_data(inner, op), *_tests_of_form(inner, op), *_tests_by_name(inner, op)):
             yield refused(f"{op}.{key}", reason, operators=frozenset([op]), is_exceeded=test)

@@ -29,7 +29,7 @@ def test_models_that_tract_refuses_load_once_rewritten_for_its_probed_profile(tm
         onnx.save(model, tmp_path / "model.onnx")
         return subprocess.run([*command, tmp_path / "model.onnx"], capture_output=True, timeout=120).returncode == 0
 
-    operators = "Add AveragePool Concat Div Exp Expm1 Log LpPool Mul Pad Relu Slice Sqrt Sub Tanh".split()
+    operators = "Add AveragePool Concat Div Exp Expm1 Log LpPool Mul Pad Pow Relu Slice Sqrt Sub Tanh".split()
     report = probe(shlex.join(command) + " {}", profile := tmp_path / "tract.toml", operators=operators)
     assert list(report.refused) == ["Expm1", "LpPool"]
     assert tomllib.loads(report.profile)["operator"]["Pad"]["attributes"]["mode"] == ["constant", "reflect", "edge"]

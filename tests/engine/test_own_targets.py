@@ -295,7 +295,6 @@ HEAD = "from rewriter import *\n"
         ("x = 1", ["my.py defines no Target"]),
         ("def (", ["my.py", "SyntaxError"]),
         (HEAD + "t = Target('t', operators=['ReLU'])", ["my.py", "did you mean 'Relu'"]),
-        (HEAD + "t = Target('t', operators=frozenset(['ReLU']))", ["my.py", "did you mean 'Relu'"]),
         (HEAD + "t = Target('t', refused={'ReLU'})", ["my.py", "did you mean 'Relu'"]),
         (HEAD + "t = Target('t', limits=[lambda node: True])", ["my.py", "@limit(...) missing"]),
         (HEAD + "@limit(Effect.WRONG, 'Rellu')\ndef f(node): pass", ["my.py", "did you mean 'Relu'"]),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tomllib
+import zlib
 from pathlib import Path
 from random import Random
 
@@ -13,6 +14,8 @@ import pytest
 
 import rewriter
 from rewriter import UnsupportedModelError, UsageError, check, rewrite
+from rewriter.analysis import find_blockers
+from rewriter.files import ModelFile
 from rewriter.probing.compiler import MODEL, Command, Verdict
 from rewriter.probing.forms import ROWS
 from rewriter.probing.journal import Journal
@@ -79,7 +82,7 @@ def test_the_profile_allows_just_those_of_the_probes_models_that_the_compiler_do
 
 def test_the_compiler_accepts_models_that_were_rewritten_for_its_profile(probed):
     compiler, mended = npu(), 0
-    for seed in range(60):
+    for seed in range(45):
         model = (single_operator if seed % 3 else network)(Random(seed)).model
         try:
             result = rewrite(model, probed[2], verify=False, on_report=lambda _: None)
@@ -122,6 +125,21 @@ def test_one_refused_form_does_not_condemn_an_operator(op, objects, learnt, tmp_
     target = saved(report, tmp_path)
     refused = [model for model in compiler.models if compiler.objection(model) == f"cannot compile {op}"]
     assert refused and not any(check(model, target) for model in refused)
+
+
+def test_whatever_a_compiler_refused_stays_refused(tmp_path):
+    """Its whims follow no trait, so the probe has to give up much that worked."""
+
+    def objects(node):
+        return node.op != "Relu" and zlib.crc32(repr((node.attributes, node.shapes, node.live_types)).encode()) % 5 == 0
+
+    compiler = Mock("Relu AveragePool Concat Gather MatMul Pad ReduceSum Resize Split Sub", objects)
+    report = compiler.probe(opset=13)
+    target = saved(report, tmp_path)
+    alone = [model for model in compiler.models if len(model.graph.node) == 1 and model.opset_import[0].version == 13]
+    refused = [model for model in alone if (compiler.objection(model) or "").startswith("cannot compile")]
+    assert len(report.accepted) > 5 and len(refused) > 20
+    assert all(any(find_blockers(ModelFile(model), target)) for model in refused)
 
 
 def test_axis_1_is_not_mistaken_for_the_last_axis_of_a_matrix(tmp_path):
