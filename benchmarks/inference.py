@@ -9,8 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-_SECONDS = 1.0  # For each model, if that is at least this many runs:
-_RUNS = 5
+_SECONDS = 0.25  # At least, for each model in each round. The clock may tick only every few milliseconds.
+_ROUNDS = 6
 
 
 def main(feed: str, paths: list[str]) -> None:
@@ -19,18 +19,17 @@ def main(feed: str, paths: list[str]) -> None:
     needs_axis = tuple(map(int, cv2.__version__.split(".")[:2])) <= (4, 10)
     nets = [cv2.dnn.readNetFromONNX(path) for path in paths]
 
-    def run(net: Any) -> float:
-        start = time.process_time()
-        for name, blob in blobs.items():
-            net.setInput(blob[None] if needs_axis and blob.ndim == 3 else blob, name)
-        net.forward(net.getUnconnectedOutLayersNames())
-        return time.process_time() - start
+    def seconds_per_run(net: Any) -> float:
+        start, runs = time.process_time(), 0
+        while (spent := time.process_time() - start) < _SECONDS:
+            for name, blob in blobs.items():
+                net.setInput(blob[None] if needs_axis and blob.ndim == 3 else blob, name)
+            net.forward(net.getUnconnectedOutLayersNames())
+            runs += 1
+        return spent / runs
 
-    times = [[run(net)] for net in nets]
-    while len(times[0]) <= _RUNS or sum(times[0][1:]) < _SECONDS:
-        for net, own in zip(nets, times):  # noqa: B905  In turns, so that a busy spell hits all alike.
-            own.append(run(net))
-    print(*map(min, times))
+    rounds = [list(map(seconds_per_run, nets)) for _ in range(_ROUNDS)]  # In turns, so that a busy spell hits all alike.
+    print(*(min(times) for times in zip(*rounds)))  # noqa: B905  Python 3.9 has no `strict`.
 
 
 if __name__ == "__main__":
