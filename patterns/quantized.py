@@ -1,29 +1,119 @@
-"""Quantized tensors, held in floats."""
+"""Quantized tensors, held in floats.
+
+To quantize is to round, so an error in the last bit of its input can become a whole step. Backends differ in that
+bit wherever they compute. So a rule that quantizes a computed value is approximate, though its identity is exact.
+"""
+
+from typing import Any
+
+import numpy as np
 
 from rewriter import Node, Value, op, require, rule
+from rewriter.builder import current_site
+from rewriter.dims import product
 from rewriter.extents import limits_of
 
-from ._axes import reshape
-from ._numbers import as_float, require_float32, true_quotient
+from ._axes import reshape, with_length
+from ._numbers import cast, require_float32, step, true_quotient
+
+# What passes values on with all their bits, on any backend.
+_MOVES = frozenset("DepthToSpace Flatten Identity Reshape Slice SpaceToDepth Split Squeeze Transpose Unsqueeze".split())
+_NARROW_LIMITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+_QUANTIZE = "QuantizeLinear(x, *_, axis=_, block_size=_, output_dtype=_, saturate=_)"
+_DEQUANTIZE = "DequantizeLinear({}, *_, axis=_, block_size=_, output_dtype=_)"
 
 
-def _along(parameter: Value, x: Value, axis: int) -> Value:
-    return reshape(parameter, [parameter.size, *[1] * (x.rank - 1 - axis % x.rank)] if parameter.size > 1 else [])
+def _is_given(x: Value) -> bool:
+    """Whether the values are those of an input or a constant."""
+    while x.producer and x.producer.op in _MOVES:
+        x = x.producer.inputs[0]
+    return x.is_constant or x in current_site().inputs
 
 
-@rule("QuantizeLinear(x, scale, zero, axis=axis, saturate=_)")
-def quantize_in_floats(node: Node, x: Value, scale: Value, zero: Value | None, axis: int) -> Value:
-    """QuantizeLinear(x) = clip(round(x / scale) + zero) to the range of its type."""
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    require(dtype.kind in "iu" or dtype.name in _NARROW_LIMITS, f"{dtype} is no integer type")
+    return _NARROW_LIMITS.get(dtype.name) or limits_of(dtype)
+
+
+def _in_floats(whole: Value) -> Value:
+    """An int32 past 2 ** 24 is rounded, as it is when it is dequantized."""
+    _limits(whole.dtype)
+    return Value.of(whole.data.astype(np.float32)) if whole.is_constant else op.Cast(whole, to=np.float32)
+
+
+def _spread(parameter: Value, node: Node) -> Value:
+    """A scale or a zero point, which is one for all, one for each slice or one for each block, made to broadcast."""
+    x, block = node.inputs[0], node["block_size"]
+    if parameter.size == 1:
+        return reshape(parameter, [])
+    axis = node["axis"] % x.rank
+    if block:
+        return op.Gather(parameter, np.arange(x.shape[axis]) // block, axis=axis)
+    return reshape(parameter, with_length((1,) * (x.rank - axis), 0, parameter.size))
+
+
+def _parameters(node: Node) -> tuple[Value, Value | None]:
+    """The scale and the zero point as floats. A zero point of 0 is None."""
+    scale, zero = [*node.inputs, None][1:3]
+    assert scale
+    if zero is None or zero.is_absent or (zero.is_constant and not _in_floats(zero).data.any()):
+        return _spread(scale, node), None
+    return _spread(scale, node), _spread(_in_floats(zero), node)
+
+
+def _levels(node: Node, divides_truly: bool = False) -> Value:
+    """The result of a QuantizeLinear, in floats."""
+    x, (scale, zero), (low, high) = node.inputs[0], _parameters(node), _limits(node.output.dtype)
     require_float32(x, scale)
-    require(node.output.dtype.kind in "iu")
-    steps = op.Round(op.Clip(true_quotient(x, _along(scale, x, axis)), -(2**20), 2**20))
-    steps = steps + _along(as_float(zero), x, axis) if zero else steps
-    return op.Cast(op.Clip(steps, *limits_of(node.output.dtype)), to=node.output.dtype)
+    steps = op.Round(op.Clip(true_quotient(x, scale) if divides_truly else x / scale, low - high, high - low))
+    return op.Clip(steps + zero if zero else steps, low, high)
 
 
-@rule("DequantizeLinear(x, scale, zero, axis=axis)", exactness="exact")
-def dequantize_in_floats(x: Value, scale: Value, zero: Value | None, axis: int) -> Value:
-    """DequantizeLinear(x) = (x - zero) * scale."""
+def _dequantized(levels: Value, node: Node) -> Value:
+    scale, zero = _parameters(node)
     require_float32(scale)
-    steps = as_float(x) - _along(as_float(zero), x, axis) if zero else as_float(x)
-    return steps * _along(scale, x, axis)
+    return cast((levels - zero if zero else levels) * scale, node.output.dtype)
+
+
+def _as_result(levels: Value, node: Node) -> Value:
+    require(node.output.dtype.kind in "iu", f"{node.output.dtype} is read by more than a DequantizeLinear")
+    return op.Cast(levels, to=node.output.dtype)
+
+
+@rule(_QUANTIZE, exactness="exact")
+def quantize_in_floats(node: Node, x: Value) -> Value:
+    """QuantizeLinear(x) = clip(round(x / scale) + zero) to the range of its type, where x is fed or constant."""
+    require(_is_given(x), "it rounds computed values, which another backend may tip by a step")
+    return _as_result(_levels(node, divides_truly=True), node)
+
+
+@rule(_QUANTIZE, exactness="approximate", stage="fallback")
+def quantize_within_a_step(node: Node) -> Value:
+    """The same for any x. A value within rounding of the middle between two steps may go to the other one."""
+    return _as_result(_levels(node), node)
+
+
+@rule(_DEQUANTIZE.format("x"), exactness="exact")
+def dequantize_in_floats(node: Node, x: Value) -> Value:
+    """DequantizeLinear(x) = (x - zero) * scale."""
+    return _dequantized(_in_floats(x), node)
+
+
+@rule(_DEQUANTIZE.format(_QUANTIZE), exactness="approximate", stage="prepare")
+def round_to_steps_in_floats(node: Node) -> Value:
+    """Quantizing and dequantizing at once needs no integer type. A value may go to the next step."""
+    quantize = node.inputs[0].producer
+    assert quantize
+    return _dequantized(_levels(quantize), node)
+
+
+@rule("DynamicQuantizeLinear(x)", exactness="exact", stage="expand")
+def quantize_by_own_range(x: Value) -> tuple[Value, Value, Value]:
+    """It is QuantizeLinear to 255 steps that span x and 0, or with a scale of 1 where x is all 0."""
+    row = reshape(x, [1, product(x.shape)])
+    above, below = (op.Relu(op.ReduceMax(values, [1])) for values in (row, -row))
+    span = above + below
+    scale = true_quotient(span, Value.of(np.array(255, np.float32))) + (1 - step(span))
+    zero = op.Cast(op.Clip(op.Round(op.Clip(below / scale, 0, 255)), 0, 255), to=np.uint8)
+    scale, zero = reshape(scale, []), reshape(zero, [])
+    return op.QuantizeLinear(x, scale, zero), scale, zero

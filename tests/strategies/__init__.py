@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 from hypothesis import strategies as st
 
-from . import arithmetic, layout, sequences, specialist, windows  # noqa: F401  They register their generators.
+from . import arithmetic, fused, layout, quantized, sequences, specialist, windows  # noqa: F401  They register their generators.
 from .net import Net
 from .registry import EVERYDAY, GENERATORS, RARE
 

@@ -220,7 +220,19 @@ class Net:
         results = self.append(node, [x for x in inputs if x])
         return results[0] if outputs == 1 else results
 
+    def add_foreign(self, op, *inputs, outputs=(True,), **attributes):
+        """An operator that ONNX Runtime has and ONNX lacks. `outputs` says of each whether it is there."""
+        domain, _, name = op.rpartition(".")
+        domain, inputs = domain.removeprefix("ai.onnx"), list(inputs)
+        self.domains += [domain] if domain and domain not in self.domains else []
+        while inputs[-1] is None:
+            inputs.pop()
+        names = [self.name("t") if is_there else "" for is_there in outputs]
+        node = helper.make_node(name, [x.name if x else "" for x in inputs], names, domain=domain, **attributes)
+        return self.append(node, [x for x in inputs if x])[0]
+
     def append(self, node, reads):
+        outputs = [name for name in node.output if name]
         reads = list(dict.fromkeys(reads))
         declared = [declaration(x) for x in reads if not x.is_constant]
         stored = [numpy_helper.from_array(x.values[0], x.name) for x in reads if x.is_constant]
@@ -229,7 +241,7 @@ class Net:
                 [node],
                 "node",
                 declared,
-                [helper.make_empty_tensor_value_info(n) for n in node.output],
+                [helper.make_empty_tensor_value_info(n) for n in outputs],
                 stored,
             )
         )
@@ -240,7 +252,7 @@ class Net:
         except (RuntimeRefusal, onnx.shape_inference.InferenceError):
             raise Unfit from None
         is_constant = all(x.is_constant for x in reads)
-        results = [Tensor(name, list(values), is_constant) for name, *values in zip(node.output, *runs, strict=True)]
+        results = [Tensor(name, list(values), is_constant) for name, *values in zip(outputs, *runs, strict=True)]
         for result, value in zip(results, inferred, strict=True):
             dims = value.type.tensor_type.shape.dim
             if any(
@@ -320,7 +332,7 @@ class Net:
             *(helper.make_opsetid(name, 1) for name in self.domains),
         ]
         return helper.make_model(
-            graph, ir_version=max(helper.find_min_ir_version_for(opsets), 4), opset_imports=opsets, **header
+            graph, ir_version=max(helper.find_min_ir_version_for(opsets, True), 4), opset_imports=opsets, **header
         )
 
     def finish(self, share_exposed=0.0):
@@ -346,10 +358,15 @@ class Case:
     model: onnx.ModelProto
     feeds: list
 
+    @property
+    def opset(self):
+        return self.model.opset_import[0].version
+
     def is_valid(self):
         """Nodes that are valid one by one can still contradict what is inferred along the whole graph."""
         try:
-            onnx.checker.check_model(self.model, full_check=True)
+            if all(node.domain or defs.has(node.op_type, self.opset) for node in self.model.graph.node):
+                onnx.checker.check_model(self.model, full_check=True)  # It knows nothing that ONNX Runtime adds.
             Session(self.model, threads=1)
         except (RuntimeRefusal, onnx.shape_inference.InferenceError):
             return False
