@@ -146,13 +146,21 @@ def quantized_gemm_in_floats(node: Node, a: Value, scale: Value, zero: Value | N
     return _quantized(_dequantized_gemm(node), scale, zero, a)
 
 
+def _scaled_product(
+    a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None
+) -> Value:
+    """The scales come last, as in the kernel, since sums of whole numbers are not rounded."""
+    sums = _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    return sums * (reshape(a_scale, []) * _along(b_scale, b, -1))
+
+
 @rule("com.microsoft.MatMulIntegerToFloat(a, b, a_scale, b_scale, a_zero, b_zero, bias)", stage="expand")
 def matmul_of_dequantized(
     a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value | None, b_zero: Value | None, bias: Value | None
 ) -> Value:
     """MatMulIntegerToFloat is the product of its dequantized operands, plus the bias."""
     require(a_scale.size == 1 and (a_zero is None or a_zero.size == 1), "its first operand has more than one scale")
-    return biased(_dequantized(a, a_scale, a_zero) @ _dequantized(b, b_scale, b_zero), bias)
+    return biased(_scaled_product(a, a_scale, a_zero, b, b_scale, b_zero), bias)
 
 
 @rule("com.microsoft.DynamicQuantizeMatMul(a, b, b_scale, b_zero, bias)", stage="expand")
@@ -161,7 +169,7 @@ def matmul_of_dynamically_quantized(
 ) -> Value:
     """DynamicQuantizeMatMul is DynamicQuantizeLinear of `a`, and then the product of both, dequantized."""
     levels, scale, zero = emit("DynamicQuantizeLinear", [a], {})
-    return biased(_dequantized(levels, scale, zero) @ _dequantized(b, b_scale, b_zero), bias)
+    return biased(_scaled_product(levels, scale, zero, b, b_scale, b_zero), bias)
 
 
 # Packed weights
@@ -277,6 +285,7 @@ def quantized_pool_in_floats(
     node: Node, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None, is_last: int = 0
 ) -> Value:
     """Each quantizes the averages of its dequantized operand, to within a step."""
+    require(not (node["ceil_mode"] and node["count_include_pad"]), "it counts what lies past the padding")
     window = {name: value for name, value in node.attrs.items() if name != "channels_last"}
     channels = -1 if is_last else 1
     averages = _in_floats(node)(move_axis(_dequantized(x, x_scale, x_zero), channels, 1), **window)
