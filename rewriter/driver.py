@@ -107,9 +107,16 @@ def _hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Bloc
         yield hint(
             "free_dimensions", "Some dimensions are free, which rules out most rewrites.", f"Fix them with {free}."
         )
-    if any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
+    blocked = {blocker.op for blocker in outcome.blockers}
+    has_rule = any(rule.exactness > request.weakest and blocked & {*rule.pattern.operators} for rule in builtin_rules())
+    if has_rule or any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
         bolder = attempts(file, replace(request, weakest=Exactness.APPROXIMATE))
-        if min(len(other.blockers) for other in bolder) < len(outcome.blockers):
+        if not any(len(other.blockers) < len(outcome.blockers) for other in bolder):
+            return
+        if has_rule:
+            reason = "In floats, a quantized value may end a step away, which later layers can magnify."
+            yield hint("quantization", reason, "With --allow-approximate, it is computed in floats anyway.")
+        else:
             reason = "The target lacks a float type that the model uses."
             yield hint("float_types", reason, "With --allow-approximate, that becomes float32.")
 
