@@ -31,6 +31,7 @@ _PASS_INDICES_ON = frozenset(
     """Cast Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze""".split()
 )
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_EMBEDDINGS = ((0, 2), (1, 4), (8, 3))  # Which inputs of an EmbedLayerNormalization look up which.
 
 
 def read_feed(source: FeedSource, proto: onnx.ModelProto, pins: Pins) -> Feed:
@@ -124,6 +125,9 @@ def _sensible_integers(value: Value) -> Array:
                 lengths = reader.inputs[0].known_shape or ()
                 lengths = lengths if reader["axis"] is None or not lengths else [lengths[reader["axis"]]]  # type: ignore[assignment]
                 tables += [length if isinstance(length, int) else 2 for length in lengths]
+            elif reader.op == "com.microsoft.EmbedLayerNormalization":
+                pairs = ((ids, table) for ids, table in _EMBEDDINGS if reader.inputs[ids : ids + 1] == [source])
+                tables += [reader.inputs[table].sizes[0] for _, table in pairs if reader.inputs[table].is_static]
             elif reader.op in _COMPARISONS:
                 compared += [v.data.item() for v in reader.inputs if v.is_constant and v.size == 1]
             elif reader.op in _PASS_INDICES_ON and reader.inputs[0] is source and reader.output not in seen:
