@@ -7,6 +7,8 @@ from typing import Any
 
 import onnx
 
+from .quantization import unsaturated
+
 
 class RuntimeRefusal(Exception):
     """ONNX Runtime cannot load the model, or cannot run it on these inputs."""
@@ -16,6 +18,7 @@ class Session:
     def __init__(self, model: onnx.ModelProto, threads: int = 0) -> None:
         import onnxruntime
 
+        model = unsaturated(model)
         onnxruntime.set_default_logger_severity(4)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
