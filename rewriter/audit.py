@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from .agreement import difference
 from .dataflow import Dataflow
 from .errors import Declined, Interruption, require
 from .folding import RANDOM, evaluate
 from .graph import Array, Node, Value
-from .rewriting import Rule, describe
+from .rewriting import Exactness, Rule, describe
 from .schemas import operator_names
 
 
@@ -41,5 +43,13 @@ class Audit:
         for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
             wanted = self._values(old) if new and node.needs(index) else None
             actual = self._values(new) if new and wanted is not None else None
-            if actual is not None and wanted is not None and (found := difference(actual, wanted)):
+            if actual is None or wanted is None or _is_within_a_step(rule.exactness, actual, wanted):
+                continue
+            if found := difference(actual, wanted):
                 raise RuleAtFault(f"The rule {rule.name} is at fault: its result at {describe(node)} {found[1]}.")
+
+
+def _is_within_a_step(exactness: Exactness, actual: Array, wanted: Array) -> bool:
+    """An approximate rule may miss a quantized value by one, and a large sum by its rounding."""
+    is_allowed = exactness is Exactness.APPROXIMATE and wanted.dtype.kind in "iu" and actual.shape == wanted.shape
+    return is_allowed and np.allclose(actual, wanted, rtol=1e-6, atol=1)
