@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Node, Value, op, require, rule
+from rewriter import Node, Value, op, rebuild, require, rule
 from rewriter.builder import current_site
 from rewriter.dims import product
 from rewriter.extents import limits_of
@@ -17,7 +17,8 @@ from ._axes import reshape, with_length
 from ._numbers import cast, require_float32, step, true_quotient
 
 # What passes values on with all their bits, on any backend.
-_MOVES = frozenset("DepthToSpace Flatten Identity Reshape Slice SpaceToDepth Split Squeeze Transpose Unsqueeze".split())
+_VIEWS = "DepthToSpace | Flatten | Identity | Reshape | Slice | SpaceToDepth | Squeeze | Transpose | Unsqueeze"
+_MOVES = frozenset((*_VIEWS.split(" | "), "Split"))
 _NARROW_LIMITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 _QUANTIZE = "QuantizeLinear(x, *_, axis=_, block_size=_, output_dtype=_, saturate=_)"
 _DEQUANTIZE = "DequantizeLinear({}, *_, axis=_, block_size=_, output_dtype=_)"
@@ -75,6 +76,12 @@ def _dequantized(levels: Value, node: Node) -> Value:
     return cast((levels - zero if zero else levels) * scale, node.output.dtype)
 
 
+def _source(node: Node) -> Node:
+    producer = node.inputs[0].producer
+    assert producer
+    return producer
+
+
 def _as_result(levels: Value, node: Node) -> Value:
     require(node.output.dtype.kind in "iu", f"{node.output.dtype} is read by more than a DequantizeLinear")
     return op.Cast(levels, to=node.output.dtype)
@@ -99,12 +106,25 @@ def dequantize_in_floats(node: Node, x: Value) -> Value:
     return _dequantized(_in_floats(x), node)
 
 
+@rule(_DEQUANTIZE.format(f"({_VIEWS} | MaxPool)(x, *_, **_)"), exactness="exact", stage="prepare")
+def dequantize_before_moving(node: Node, x: Value) -> Value:
+    """With one positive scale, values can be dequantized before they are moved or pooled, next to their quantizing."""
+    scale = node.inputs[1]
+    require(not x.is_constant and scale.size == 1 and scale.data.item() > 0 and not node["block_size"])
+    require(len(_source(node).outputs) == 1)
+    return rebuild(_source(node), rebuild(node, x, axis=0)[0])[0]
+
+
 @rule(_DEQUANTIZE.format(_QUANTIZE), exactness="approximate", stage="prepare")
 def round_to_steps_in_floats(node: Node) -> Value:
     """Quantizing and dequantizing at once needs no integer type. A value may go to the next step."""
-    quantize = node.inputs[0].producer
-    assert quantize
-    return _dequantized(_levels(quantize), node)
+    return _dequantized(_levels(_source(node)), node)
+
+
+@rule(f"Cast({_QUANTIZE}, to=1, **_)", exactness="approximate", stage="prepare")
+def count_steps_in_floats(node: Node) -> Value:
+    """Quantizing before a Cast to float32 needs no integer type. A value may go to the next step."""
+    return _levels(_source(node))
 
 
 @rule("DynamicQuantizeLinear(x)", exactness="exact", stage="expand")
@@ -114,6 +134,6 @@ def quantize_by_own_range(x: Value) -> tuple[Value, Value, Value]:
     above, below = (op.Relu(op.ReduceMax(values, [1])) for values in (row, -row))
     span = above + below
     scale = true_quotient(span, Value.of(np.array(255, np.float32))) + (1 - step(span))
-    zero = op.Cast(op.Clip(op.Round(op.Clip(below / scale, 0, 255)), 0, 255), to=np.uint8)
-    scale, zero = reshape(scale, []), reshape(zero, [])
+    middle = op.Clip(op.Round(op.Clip(below / scale, 0, 255)), 0, 255)
+    scale, zero = reshape(scale, []), op.Cast(reshape(middle, []), to=np.uint8)
     return op.QuantizeLinear(x, scale, zero), scale, zero

@@ -1,5 +1,6 @@
 """Models as ONNX Runtime's own optimiser and quantizer write them, end to end on the real releases."""
 
+import re
 from random import Random
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..strategies import GENERATORS, single
 from .checks import assert_fitted, is_fitted
 
 RELEASES = ["4.5.3", "4.8.1", "4.14.0"]
+FUSED = re.compile(r"(microsoft|onnx)\.\w*(Fused|Gelu|Normalization|Attention)")
 MICROSOFT = ["com.microsoft"]
 CLASSIFIER = """(float[1,3,8,8] x) => (y) <float[4,3,3,3] w1 = {?}, float[4] b1 = {?}, float[4,4,3,3] w2 = {?}, float[4,6] w3 = {?}, float[6] b3 = {?}> {
     c = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x, w1, b1) r = Relu(c)
@@ -81,7 +83,7 @@ def test_a_fused_encoder_keeps_its_free_sizes():
     assert_equivalent(model, result)
 
 
-@pytest.mark.parametrize("op", sorted(op for op in GENERATORS if "." in op and "Q" not in op.replace("Quick", "")))
+@pytest.mark.parametrize("op", sorted(op for op in GENERATORS if FUSED.search(op)))
 def test_a_fused_operator_is_right_on_an_old_release(op, opencv):
     cases = (single(Random(seed), GENERATORS[op][0], [np.float32]) for seed in range(40))
     assert any(is_fitted(case, "opencv-4.5.3", opencv) for case in cases if case)
@@ -163,6 +165,16 @@ def test_blocks_of_four_bit_weights_are_folded(opencv):
         ir=10,
     )
     assert len(assert_fitted(model, "opencv-4.5.3", opencv).graph.node) == 1
+
+
+def test_four_bit_activations_are_computed_in_floats(opencv):
+    model = parse(
+        """(float[1,40] x) => (y) <float scale = {0.25}, int4 zero = {2}> {
+            q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero) }""",
+        opset=21,
+        ir=10,
+    )
+    assert_fitted(model, "opencv-4.5.3", opencv, allow_approximate=True)
 
 
 def test_the_reference_does_not_saturate_on_any_processor():

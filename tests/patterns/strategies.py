@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 from ..strategies import GENERATORS
 from ..strategies.arithmetic import comparison, positive, scalar
 from ..strategies.net import Unfit
+from ..strategies.quantized import moved_levels
 
 
 def any_of(*operators):
@@ -152,6 +153,8 @@ SPECIAL = {
     "all_minus_infinity": all_masked,
     "compute_in_float32": any_of("Add", "Exp", "Gemm", "Softmax", "TopK"),
     "concat_constructed_sequence": sequence("SequenceConstruct", "ConcatFromSequence"),
+    "count_steps_in_floats": lambda net: net.add("Cast", any_of("QuantizeLinear")(net), to=TensorProto.FLOAT),
+    "dequantize_before_moving": moved_levels,
     "divide_truly_before_rounding": rounded_quotient,
     "drop_identity": chain("Identity", "Neg"),
     "drop_double_negation": chain("Neg", "Neg"),

@@ -75,6 +75,14 @@ def read(net, y):
     return net.add("DequantizeLinear", y, net.constant(READ_STEP, np.float32), zero_point(net, y.dtype))
 
 
+def moved_levels(net):
+    x = levels(net, net.shape(4), byte_type(net))
+    op, attributes = net.choice(
+        ("Flatten", {}), ("Transpose", {}), ("MaxPool", {"kernel_shape": [2, 2], "pads": [1] * 4})
+    )
+    return read(net, net.add(op, x, **attributes))
+
+
 def parameters(net, shape, dtype):
     """A scale, a zero point and the attributes that lay them over a tensor: for all, by slice or by block."""
     axis, form = net.int(0, len(shape) - 1), net.choice("all", "slice", "block")
