@@ -1,6 +1,7 @@
 """Operators on quantized tensors, ONNX's and ONNX Runtime's, as float operators between dequantizing and quantizing.
 
-The kernels round in another order, so a result that is quantized again may differ by one step.
+The kernels round in another order, so a result that is quantized again may differ by one step. That is so while
+the int32 sums of a kernel do not wrap around, which they can beside the huge bias of a channel without weights.
 """
 
 from typing import Any
