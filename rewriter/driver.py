@@ -19,6 +19,7 @@ from .library import RuleSet, builtin_rules
 from .model import Model, Pins
 from .pins import describe_free_inputs, pin_batch
 from .pipeline import Pipeline
+from .quantization import is_quantized
 from .reports import Blocker, some_of
 from .retyping import Retyping, retyped, retypings
 from .rewriting import Exactness, Rule, Step
@@ -128,9 +129,11 @@ def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Block
         bolder = attempts(file, replace(request, weakest=Exactness.APPROXIMATE))
         if not any(len(other.blockers) < len(outcome.blockers) for other in bolder):
             return
-        if has_rule:
+        if has_rule and is_quantized(file.proto):
             reason = "In floats, a quantized value may end a step away, which later layers can magnify."
             yield hint("quantization", reason, "With --allow-approximate, it is computed in floats anyway.")
+        elif has_rule:
+            yield hint("approximation", "Some nodes have only an approximate rule.", "--allow-approximate allows it.")
         else:
             reason = "The target lacks a float type that the model uses."
             yield hint("float_types", reason, "With --allow-approximate, that becomes float32.")

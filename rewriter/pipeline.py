@@ -7,8 +7,8 @@ import importlib
 
 from .analysis import refused_nodes
 from .cost import arithmetic, cost
-from .graph import Graph, Node
-from .inference import sweep
+from .graph import Graph, Node, Value
+from .inference import infer, sweep
 from .job import Job
 from .legalizer import Legalizer
 from .library import RuleSet
@@ -16,7 +16,7 @@ from .opsets import move
 from .pattern import Call
 from .rewriting import Rule
 from .schemas import NEWEST_OPSET
-from .target import Target
+from .target import Scope, Target
 
 
 class Pipeline:
@@ -41,6 +41,7 @@ class Pipeline:
         for node in sweep(graph):
             move(node, graph.opset)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
+        self._give_outputs_a_node(graph)
         self._run_passes(graph, "bound_integers")
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
@@ -58,16 +59,29 @@ class Pipeline:
         self._legalizer.run(graph)
         return self._is_legal(graph)
 
+    def _give_outputs_a_node(self, graph: Graph) -> None:
+        """A weight that cannot be an output gets an Identity, which rules can then lower."""
+        for value in dict.fromkeys(graph.outputs if graph is self._job.model.graph else ()):
+            is_weight = value.is_constant and not value.producer and value not in graph.inputs
+            if is_weight and self._target.exceeded(Scope.OUTPUT, value):
+                infer(node := Node("Identity", [value], [Value()], {}, graph.opset))
+                graph.insert(node)
+                graph.hand_over_output(value, node.output)
+
     def _is_legal(self, graph: Graph) -> bool:
         blockers = list(refused_nodes(graph, self._target, False, with_subgraphs=False)) if self._job.advice else []
         self._job.blockers += blockers
         return not blockers
 
     def _is_called_for(self, rule: Rule, node: Node) -> bool:
-        """A preparation is, if the target refuses the root of its pattern or a node that it names just behind."""
-        behind = {op for part in rule.pattern.inputs if isinstance(part, Call) for op in part.operators}
-        near = [node, *(v.producer for v in node.inputs if v.producer and v.producer.op in behind)]
-        return rule.stage == "simplify" or any(map(self._target.refusal, near))
+        """A preparation is, if the target refuses the root of its pattern or a node that it names close behind."""
+        if rule.stage == "simplify":
+            return True
+        _, *inner = (part for part in rule.pattern.walk() if isinstance(part, Call))
+        named, near = {op for part in inner for op in part.operators}, {node}
+        for _ in range(len(inner) + 1):  # One step further than the pattern, where a rule follows a chain.
+            near |= {v.producer for each in near for v in each.inputs if v.producer and v.producer.op in named}
+        return any(map(self._target.refusal, near))
 
     def _run_passes(self, graph: Graph, *names: str) -> None:
         for name in names:
