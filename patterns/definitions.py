@@ -1,12 +1,15 @@
 """Operators that ONNX itself defines by others."""
 
-from rewriter import Node, Value, rule
+from rewriter import Node, Value, require, rule
 from rewriter.inlining import inline_definition
 
 
 @rule("_(*_, **_)", stage="fallback")
 def expand_definition(node: Node) -> list[Value]:
     """An operator that ONNX defines as a function equals that function's body."""
+    if node.op == "Shrink" and node.output.dtype.kind in "iu":
+        is_whole = float(node["bias"]).is_integer() and float(node["lambd"]).is_integer()
+        require(is_whole, "its definition drops the fractions of bias and lambd, which ONNX Runtime keeps")
     return inline_definition(node)
 
 
