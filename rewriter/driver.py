@@ -19,6 +19,7 @@ from .library import RuleSet, builtin_rules
 from .model import Model, Pins
 from .pins import describe_free_inputs, pin_batch
 from .pipeline import Pipeline
+from .quantization import is_quantized
 from .reports import Blocker, some_of
 from .retyping import Retyping, retyped, retypings
 from .rewriting import Exactness, Rule, Step
@@ -122,9 +123,18 @@ def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Block
         yield hint(
             "free_dimensions", "Some dimensions are free, which rules out most rewrites.", f"Fix them with {free}."
         )
-    if any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
+    blocked = {blocker.op for blocker in outcome.blockers}
+    has_rule = any(rule.exactness > request.weakest and blocked & {*rule.pattern.operators} for rule in builtin_rules())
+    if has_rule or any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
         bolder = attempts(file, replace(request, weakest=Exactness.APPROXIMATE))
-        if min(len(other.blockers) for other in bolder) < len(outcome.blockers):
+        if not any(len(other.blockers) < len(outcome.blockers) for other in bolder):
+            return
+        if has_rule and is_quantized(file.proto):
+            reason = "In floats, a quantized value may end a step away, which later layers can magnify."
+            yield hint("quantization", reason, "With --allow-approximate, it is computed in floats anyway.")
+        elif has_rule:
+            yield hint("approximation", "Some nodes have only an approximate rule.", "--allow-approximate allows it.")
+        else:
             reason = "The target lacks a float type that the model uses."
             yield hint("float_types", reason, "With --allow-approximate, that becomes float32.")
 
