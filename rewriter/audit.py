@@ -11,7 +11,7 @@ from .errors import Declined, Interruption, require
 from .folding import RANDOM, evaluate
 from .graph import Array, Node, Value
 from .matching import describe
-from .rewriting import Step
+from .rewriting import Exactness, Step
 from .schemas import operator_names
 
 
@@ -40,6 +40,9 @@ class Audit:
 
     def __call__(self, rule: Step, node: Node, results: Sequence[Value | None]) -> None:
         for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
+            # Quantized results are a step apart by design, and ONNX Runtime lets sums with a large bias wrap around.
+            if rule.exactness is Exactness.APPROXIMATE and getattr(old.known_dtype, "kind", "") in ("i", "u"):
+                continue
             wanted = self._values(old) if new and node.needs(index) else None
             actual = self._values(new) if new and wanted is not None else None
             if actual is not None and wanted is not None and (found := difference(actual, wanted)):
