@@ -103,7 +103,7 @@ def _recurrent(gates: int, *changes: str) -> tuple[str, ...]:
 
 _ANY, _SOME, _IMAGES = RANKS, RANKS[1:], (3, 4, 5)
 
-# The ranks, the plain form, and changes. In a row of several operators, `0=` is the first input, whatever each calls it.
+# The ranks, the plain form, and changes. In a row of several operators, `0=` is the first input, whatever its name.
 _TABLE: dict[str, tuple[Any, ...]] = {
     """Relu Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish Identity IsNaN
     Log Log1p Mish Neg Not Reciprocal Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Tan Tanh""": (
