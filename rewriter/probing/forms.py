@@ -147,6 +147,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
         _IMAGES,
         "X={x} W=#4x4{taps} B=#4",
         "W=#4x4x2x2 strides=[2,2] | strides=[2,2] output_padding=[1,1]",
+        _words("W=#4x4x1x1 strides=[2,2] auto_pad", "SAME_UPPER SAME_LOWER"),
         *_CONVOLUTIONS,
     ),
     "MaxPool": (_IMAGES, "X={x} kernel_shape={window}", *_POOLS, "outputs=2"),
@@ -174,7 +175,11 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "CumSum": (_SOME, "0={x} axis={last}", _AXIS, "exclusive=1 | reverse=1"),
     "Reshape": (_SOME, "0={x} shape=[-1,2]", "shape=[1,8,4,8] | shape=[1,4,2,4,2,4] | allowzero=1 | 0=() shape=[1]"),
     "Flatten": (_SOME, "0={x} axis={inner}", _AXIS),
-    "Squeeze": (_SOME, "0={thin} axes=[{last}]", "axes=[0] | 0=1x1x8x8 axes=[1] | 0=1x4x1x1 axes=[2,3]"),
+    "Squeeze": (
+        _SOME,
+        "0={thin} axes=[{last}]",
+        "axes=[0] | 0=1x1x8x8 axes=[1] | 0=1x4x1x1 axes=[2,3] | 0=1x4x1x8 axes=[0,2]",
+    ),
     "Unsqueeze": ((3, 0, 1, 2, 5), "0={x} axes=[0]", _each("axes=[$]", (1, 2, 3)), "0=1x4 axes=[2,3] | 0=1x4x8x8"),
     "Transpose": (
         RANKS[2:],

@@ -107,6 +107,8 @@ def _without_a_trait_of(op: str, failure: _Traits, shown: list[_Traits]) -> list
         for entry in _entries(value):
             rest = [found for found in shown if not any(_is_alike(entry, other) for other in _entries(found[key]))]
             if rest and not _admits(_ladder(op, key, rest)[-1], value):
+                if key == "explicit":  # It costs a model nothing.
+                    return rest
                 options.append(rest)
     return max(options, key=len, default=[])
 

@@ -27,6 +27,7 @@ _COMMON_OPSETS = (13, 11, 17)
 # A compiler that never looks at the opset still knows these only up to one at which their form changed.
 _RESHAPED = ("Squeeze", "ReduceMean", "Split", "Clip", "Pad", "Slice", "Resize")
 _LAST_OPSETS_OF_FORMS = (17, 12, 10, 9)
+_MOST_JOINED = 48
 
 
 @dataclass
@@ -68,7 +69,7 @@ def survey(examiner: Examiner, operators: Sequence[str], opset: int | None, prog
     weighted = next((trial.model for trial in (*explorer.common, *working) if specimens.has_weights(trial.model)), None)
     result = Survey(
         opset=anchor.opset,
-        min_opset=_oldest_opset(examiner, anchor, working),
+        min_opset=_oldest_opset(examiner, anchor, found.values()),
         ir_version=_newest_ir(examiner, anchor.model),
         static_shapes=explorer.is_static,
         external_data=bool(weighted and examiner.ask(specimens.with_external_data(weighted)).is_accepted),
@@ -117,12 +118,17 @@ def _at_best_opset(examiner: Examiner, anchor: Trial) -> Trial:
     return best
 
 
-def _oldest_opset(examiner: Examiner, anchor: Trial, working: Sequence[Trial]) -> int:
-    """Down to it, each former version of each accepted operator is accepted too."""
+def _oldest_opset(examiner: Examiner, anchor: Trial, found: Iterable[Findings]) -> int:
+    """Down to it, what was accepted is also accepted in each former version of its operator."""
+    forms = []
+    for accepted in filter(None, (findings.accepted for findings in found)):
+        first = accepted[0].form
+        alike = [t.form for t in accepted if (t.form.dtype, t.form.rank) == (first.dtype, first.rank)]
+        forms += alike if examiner.can_join else [first]
     for opset in range(anchor.opset - 1, OLDEST_OPSET - 1, -1):
-        changed = (t.form for t in working if signature(t.form.op, opset) is not signature(t.form.op, opset + 1))
-        trials = _made([anchor.form, *changed], opset)
-        if not trials or len(examiner.sift(trials)) < len(trials):
+        changed = _made((f for f in forms if signature(f.op, opset) is not signature(f.op, opset + 1)), opset)
+        parts = [changed[start : start + _MOST_JOINED] for start in range(0, len(changed), _MOST_JOINED)]
+        if not examiner.accepts(make(anchor.form, opset)) or examiner.each(examiner.sift, parts) != parts:
             return opset + 1
     return OLDEST_OPSET
 

@@ -26,6 +26,7 @@ from .forms import ROWS, fields
 TYPES = ("float32", "float16", "int64", "int32", "bool", "float64", "uint8", "int8")
 
 _TENSOR = re.compile(r"(#?)(\(\)|\d+(?:x\d+)*)(?::(\w+))?")
+_TWO_AXES = re.compile(r"axes=\[\d,\d\]")
 _INVALID = (Declined, TypeConflict, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
@@ -83,6 +84,7 @@ def variations(form: Form) -> Iterator[Form]:
     yield from map(form.changed, row.changes)
     yield from (replace(form, rank=rank) for rank in row.ranks)
     yield replace(form, is_terse=True)
+    yield from (replace(form.changed(change), is_terse=True) for change in row.changes if _TWO_AXES.search(change))
     places = [place for place, word in words.items() if isinstance(place, int) and word != "-"]
     for place in places if len(places) > 1 else ():
         yield replace(form, flipped=(place,))
@@ -169,9 +171,16 @@ def _shorten(spelling: Spelling, node: Node) -> None:
         if value == defaults.get(name) and not schema.attributes[name].required and name != "num_outputs":
             del spelling.attrs[name]
         elif name in ("axis", "axes") and node.opset >= 11:
-            spelling.attrs[name] = np.subtract(value, rank).tolist()
+            spelling.attrs[name] = _from_the_back(value, rank).tolist()
     if (axes := node["axes"]) in spelling.inputs and axes.is_constant:
-        spelling.inputs[spelling.inputs.index(axes)] = Value.of(axes.data - rank)
+        spelling.inputs[spelling.inputs.index(axes)] = Value.of(_from_the_back(axes.data, rank))
+
+
+def _from_the_back(axes: Any, rank: int) -> np.ndarray[Any, Any]:
+    """Only the last of several, since mixed signs trip a compiler that sorts them as they are."""
+    counted = np.array(axes)
+    counted.flat[-1] -= rank
+    return counted
 
 
 def _declared(name: str, value: Value, free: Sequence[int]) -> onnx.ValueInfoProto:

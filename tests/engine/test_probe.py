@@ -142,6 +142,16 @@ def test_whatever_a_compiler_refused_stays_refused(tmp_path):
     assert all(any(find_blockers(ModelFile(model), target)) for model in refused)
 
 
+def test_a_form_that_only_an_older_opset_lacks_raises_the_oldest():
+    compiler = Mock("Relu Pad", lambda node: min(node.get("pads", [0])) < 0)  # An attribute up to opset 10.
+    assert compiler.probe().opsets == (11, 13)
+
+
+def test_axes_of_mixed_signs_are_tried():
+    compiler = Mock("Relu ReduceMax", lambda node: min(axes := node.get("axes", [0])) < 0 < max(axes))
+    assert tomllib.loads(compiler.probe().profile)["operator"]["ReduceMax"]["explicit"]
+
+
 def test_axis_1_is_not_mistaken_for_the_last_axis_of_a_matrix(tmp_path):
     target = saved(Mock("Relu Softmax", lambda node: node.op == "Softmax" and node.get("axis") != 1).probe(), tmp_path)
     fits = [bool(check(parse(f"(float[{shape}] x) => (y) {{ y = Softmax<axis={axis}>(x) }}"), target)) for shape, axis in [("1,9", 1), ("1,2,9", 1), ("1,2,9", 2)]]  # fmt: skip
