@@ -17,6 +17,7 @@ from .feeds import FeedSource
 from .files import ModelFile, file_format
 from .model import Pins
 from .naming import rename_interface
+from .quantization import is_quantized
 from .reports import Blocker, CheckReport, RewriteReport, Verification, explain
 from .rewriting import Exactness
 from .runtime import RuntimeRefusal
@@ -57,6 +58,8 @@ def fit_file(
     if outcome.proto and verify and (reference := reference_for(file, outcome.pins, inputs, notices)):
         verification = verify_on_runtime(reference, outcome.proto)
         require_agreement(file, replace(request, pins=outcome.pins), reference, verification, notices)
+        if not verification and is_quantized(file.proto):
+            outcome.job.exactness = Exactness.APPROXIMATE
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
     report = RewriteReport(
         target=target.name if target else None,
@@ -127,8 +130,14 @@ def require_agreement(
 ) -> None:
     differing = [output for output in verification.outputs if not output.agrees]
     blame = _blame(file, request, reference) if differing else ""
+    problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
+    if differing and not blame and is_quantized(file.proto):
+        cause = "Rounding has tipped quantized values by a step, which later layers magnify."
+        if request.weakest is Exactness.APPROXIMATE:
+            notices += [*verification.notices, f"On ONNX Runtime, {problems}. {cause} Check accuracy on your own data."]
+            return
+        blame = f"{cause} --allow-approximate accepts that."
     if blame or any(output.share_differing > _MAX_FLIPPED for output in differing):
-        problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
         blame = (
             blame or "No single rule changes a value beyond the tolerance, so the model may magnify rounding errors."
         )
