@@ -28,10 +28,19 @@ from .graph import Array
 from .pins import fed_inputs
 from .profiles.opencv.calling import as_blob, as_returned, with_leading_axes_taken_off
 
-LIBRARIES = {"opencv": "cv2", "onnxruntime": "onnxruntime"}
+LIBRARIES = {"opencv": "cv2", "onnxruntime": "onnxruntime", "iree": "iree.runtime"}
 DEFAULT_TIMEOUT = 120.0  # Seconds for one model.
 MEMORY_CAP = 16 << 30
 _START_TIMEOUT = 60.0
+
+
+def _with_sign_of(actual: Array, wanted: Array) -> Array:
+    """IREE's integers have no sign, and reach Python as signed ones."""
+    is_unsigned = (actual.dtype.kind, wanted.dtype.kind) == ("i", "u") and actual.itemsize == wanted.itemsize
+    return actual.view(wanted.dtype) if is_unsigned else actual
+
+
+_RESTORERS = {"opencv": as_returned, "iree": _with_sign_of}
 
 
 class BackendFailure(Exception):
@@ -43,7 +52,7 @@ class Backend:
 
     def __init__(self, library: str, python: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT) -> None:
         if library not in LIBRARIES:
-            raise UsageError(f"a model can run on {' or '.join(LIBRARIES)}, not on {library!r}")
+            raise UsageError(f"a model can run on {', '.join(LIBRARIES)}, but not on {library!r}")
         if (found := shutil.which(Path(python).expanduser())) is None:
             raise UsageError(f"{os.fspath(python)} is not a program")
         self.library, self._python, self._timeout = library, Path(found).absolute(), timeout
@@ -116,10 +125,10 @@ class Backend:
         results: list[list[Array]] = []
         for _, alike in groupby(feeds, lambda feed: [value.shape for value in feed.values()]):
             results += self.run(model, list(alike))
-        if self.library != "opencv":
+        if (restore := _RESTORERS.get(self.library)) is None:
             return results
         return [
-            [as_returned(a, b) if isinstance(b, np.ndarray) else a for a, b in zip(got, want, strict=True)]
+            [restore(a, b) if isinstance(b, np.ndarray) else a for a, b in zip(got, want, strict=True)]
             for got, want in zip(results, wanted, strict=True)
         ]
 
