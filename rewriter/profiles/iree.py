@@ -1,7 +1,7 @@
 """IREE 3.14.0, compiling for the CPU (`llvm-cpu`) with its default flags.
 
 It reads ONNX through torch-mlir, which has one conversion for each operator, from some opset on. A conversion
-takes no notice of the attributes that it does not know, so most of what is wrong here is wrong silently.
+takes no notice of attributes that it does not know, and does not check the type of what it is given.
 """
 
 from __future__ import annotations
@@ -9,42 +9,55 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
+from ..dims import is_static
 from ..files import ModelFile
 from ..graph import Node, Value
+from ..opsets import spell, written_inputs
 from ..target import Effect, Evidence, Scope, Target, limit, limits_in
-from ..windows import overhang, padding, resize_factors
+from ..windows import overhang, padding, resize_factors, spans
 
-_MOVES = """Cast Concat DepthToSpace Expand Flatten Gather Identity Pad Reshape Slice SpaceToDepth Split Squeeze Tile
-    Transpose Unsqueeze Where GatherElements GatherND ScatterND ScatterElements Trilu"""
-_LOGIC = "And Not Or Xor"
-_ARITHMETIC = """Abs Add ArgMax ArgMin Clip CumSum Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg
-    ReduceMax ReduceMin ReduceSum Relu Sign Sub TopK MatMul"""
-_FLOATS = """Acos Asin Atan AveragePool BatchNormalization Ceil Celu Conv ConvTranspose Cos Elu Erf Exp Floor Gelu Gemm
-    GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu
-    Log LogSoftmax MaxPool Mean PRelu Pow Reciprocal ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSumSquare Resize Round
-    Selu Sigmoid Sin Softmax Sqrt Sum Tan Tanh GridSample Softplus Sinh Cosh Asinh Acosh Atanh Mish"""
-_OPERATORS = frozenset(f"Constant {_MOVES} {_LOGIC} {_ARITHMETIC} {_FLOATS}".split())
 
-_SINCE = {
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MOVES = _names("""Cast Concat Constant DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape
+    ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where""")
+_LOGIC = _names("And Equal Not Or Xor")
+_ARITHMETIC = _names("""Abs Add ArgMax ArgMin Clip CumSum Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max
+    Min Mod Mul ReduceL1 ReduceMax ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Sign Sub TopK""")
+_FUNCTIONS = _names("""Acos Acosh Asin Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
+    IsNaN LeakyRelu Log Mish Neg Reciprocal Round Selu Sigmoid Sin Sinh Softplus Sqrt Tan Tanh""")
+_LAYERS = _names("""AveragePool BatchNormalization Conv ConvTranspose Gemm GlobalAveragePool GlobalMaxPool
+    InstanceNormalization LayerNormalization LogSoftmax MaxPool PRelu Pow ReduceL2 ReduceMean Resize Softmax Sum""")
+
+_TAKE_FREE_BATCH = _FUNCTIONS | _names("""Abs Add AveragePool BatchNormalization Clip Concat Conv Div Flatten Gemm
+    GlobalAveragePool Identity MatMul MaxPool Mul Relu Reshape Softmax Sub Transpose""")
+
+_READ_SINCE = {
     11: "Concat ConvTranspose Flatten Resize",
-    12: "MaxPool Dropout",
-    13: """Ceil Erf Floor GatherElements GatherND Less Mod ReduceMax ReduceMin ReduceProd Slice Softmax LogSoftmax Split Squeeze
-        Unsqueeze""",
+    12: "MaxPool",
+    13: """Ceil Erf Floor GatherElements GatherND Less LogSoftmax Mod ReduceMax ReduceMin ReduceProd Slice Softmax Split
+        Squeeze Unsqueeze""",
     15: "BatchNormalization",
     16: "GreaterOrEqual",
-    17: "GridSample",
 }
-_FIRST_OPSET = {op: opset for opset, names in _SINCE.items() for op in names.split()}
-_PARAMETERS = {"axes", "axis", "ends", "pads", "repeats", "scales", "shape", "sizes", "split", "starts", "steps", "K"}
+_FIRST_OPSET = {op: opset for opset, names in _READ_SINCE.items() for op in names.split()}
+_OLDEST_OPSET = 7
+_SETTINGS = _names("K axes axis ends pads repeats roi scales shape sizes split starts steps")
 
 
 def _tensors(node: Node) -> list[Value]:
     return [value for value in (*node.inputs, *node.outputs) if not value.is_absent]
 
 
+def _settings(node: Node) -> list[Value]:
+    """The inputs that say what to compute, rather than what with."""
+    return [value for name in _SETTINGS if isinstance(value := node[name], Value)]
+
+
 def _data(node: Node) -> list[Value]:
-    """Its tensors, without the settings that only shape the computation."""
-    settings = [node[name] for name in (*_PARAMETERS, "roi")]
+    settings = _settings(node)
     return [value for value in _tensors(node) if value not in settings]
 
 
@@ -66,10 +79,24 @@ def invalid_model(file: ModelFile) -> bool:
 @limit(Effect.REFUSED)
 def old_opset(node: Node) -> bool:
     """The operator is read only from a later opset on."""
-    return node.opset < _FIRST_OPSET.get(node.op, 7)
+    return node.opset < _FIRST_OPSET.get(node.op, _OLDEST_OPSET)
 
 
-# Types and shapes
+@limit(Effect.REFUSED, "Constant")
+def constant_form(node: Node) -> bool:
+    """A Constant must hold a dense tensor, one number or a list of integers."""
+    return not any(map(node.writes, ("value", "value_float", "value_int", "value_ints")))
+
+
+@limit(Effect.REFUSED, scope=Scope.EDGE)
+def stored_form(value: Value, reader: Node) -> bool:
+    """A weight must be dense, and one of float16 must be stored as raw data."""
+    if isinstance(value.stored, onnx.TensorProto):
+        return value.dtype == np.float16 and not value.stored.HasField("raw_data")
+    return value.stored is not None
+
+
+# Types
 
 
 @limit(Effect.WRONG, scope=Scope.INPUT)
@@ -92,34 +119,84 @@ def float64(node: Node) -> bool:
 
 @limit(Effect.WRONG)
 def element_type(node: Node) -> bool:
-    """Only float32 is right everywhere. int32 and int64 do plain arithmetic, and narrow types are moved and cast."""
-    types = {"float32", "bool"}
-    if node.op in f"Constant {_MOVES} {_ARITHMETIC}".split():
+    """Beside float32, int32 and int64 do plain arithmetic, and float16, int8 and uint8 are only moved and cast."""
+    types = {"float32"}
+    if node.op in _MOVES | _LOGIC:
+        types.add("bool")
+    if node.op in _MOVES | _ARITHMETIC:
         types |= {"int32", "int64"}
-    if node.op in f"Constant {_MOVES}".split():
+    if node.op in _MOVES:
         types |= {"float16", "int8", "uint8"}
-    return any(value.dtype.name not in types for value in _data(node))
+    tests = node.op.startswith(("Greater", "Is", "Less"))
+    return any(value.dtype.name not in types for value in (node.inputs if tests else _data(node)))
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.WRONG, "Cast")
+def float_to_unsigned(node: Node) -> bool:
+    """A Cast from a float to uint8 stops at 127."""
+    return node.inputs[0].dtype.kind == "f" and node.output.dtype.kind == "u"
+
+
+# Shapes and operands
+
+
+@limit(Effect.UNTESTED)
 def free_dimension(node: Node) -> bool:
-    """Its sizes must be fixed."""
-    return not all(value.is_static for value in _tensors(node))
+    """Only the batch may be free, and only in the usual layers of a convolutional network."""
+    free = [value for value in _tensors(node) if not value.is_static]
+    return bool(free) and (
+        node.op not in _TAKE_FREE_BATCH
+        or node.output not in free
+        or any(value.shape[0] != node.output.shape[0] or not is_static(value.shape[1:]) for value in free)
+        or (node.op in ("Conv", "Gemm", "MatMul") and not all(value.is_static for value in node.inputs[1:]))
+    )
 
 
-@limit(Effect.REFUSED)
+@limit(Effect.UNTESTED)
 def empty_tensor(node: Node) -> bool:
     """A tensor must have elements."""
     return node.op != "Constant" and any(0 in value.shape for value in _data(node))
 
 
 @limit(Effect.REFUSED)
-def live_parameter(node: Node) -> bool:
+def live_setting(node: Node) -> bool:
     """Axes, shapes, bounds and the like must be constants."""
-    return any(isinstance(node[name], Value) and not node[name].is_constant for name in _PARAMETERS)
+    return not all(value.is_constant for value in _settings(node))
 
 
-# Single operators
+@limit(Effect.REFUSED)
+def absent_input(node: Node) -> bool:
+    """Only Clip, Pad and Resize may leave out an input by an empty name."""
+    written = written_inputs(node) if node.is_verbatim else spell(node, node.opset).inputs
+    return node.op not in ("Clip", "Pad", "Resize") and any(value.is_absent for value in written)
+
+
+# Arithmetic
+
+
+@limit(Effect.REFUSED, "Max Min Sum")
+def broadcast_among_many(node: Node) -> bool:
+    """More than two operands must all have one shape."""
+    return len(node.inputs) > 2 and any(value.shape != node.output.shape for value in node.inputs)
+
+
+@limit(Effect.WRONG, "Mod")
+def float_remainder(node: Node) -> bool:
+    """The remainder of floats is taken from their rounded quotient."""
+    return node.output.dtype.kind == "f"
+
+
+@limit(Effect.WRONG, "Pow")
+def power_of_negative(node: Node) -> bool:
+    """A power of a negative number is NaN, unless the exponent is one constant."""
+    base, exponent = node.inputs
+    return not (exponent.is_constant and exponent.size == 1) and not (base.is_constant and base.data.min() > 0)
+
+
+@limit(Effect.REFUSED, "Pow")
+def widening_exponent(node: Node) -> bool:
+    """A constant exponent must not add axes to its base."""
+    return node.inputs[1].is_constant and node.inputs[1].rank > node.inputs[0].rank
 
 
 @limit(Effect.WRONG, "Gemm")
@@ -134,29 +211,39 @@ def matmul_by_vector(node: Node) -> bool:
     return any(value.rank < 2 for value in node.inputs)
 
 
+# Windows
+
+
+@limit(Effect.REFUSED, "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool")
+def window_rank(node: Node) -> bool:
+    """A window spans at most three axes, and a grouped Conv at most two."""
+    return node.output.rank > (4 if node["group"] not in (None, 1) else 5)
+
+
+@limit(Effect.REFUSED, "AveragePool Conv MaxPool")
+def lone_window(node: Node) -> bool:
+    """Along an axis with only one window, that window must reach the end."""
+    axes = zip(node.inputs[0].shape[2:], node.output.shape[2:], spans(node), *padding(node), strict=True)
+    return any(count == 1 and before + length + after > span > 1 for length, count, span, before, after in axes)
+
+
+@limit(Effect.REFUSED, "AveragePool MaxPool")
+def pool_overhang(node: Node) -> bool:
+    """A pool takes no `ceil_mode`, and no window past its padding."""
+    return node["ceil_mode"] or any(overhang(node))
+
+
+@limit(Effect.WRONG, "AveragePool")
+def dilated_average(node: Node) -> bool:
+    """A dilated AveragePool miscounts the elements beside its padding."""
+    return max(node["dilations"]) > 1 and any(map(any, padding(node)))
+
+
 @limit(Effect.REFUSED, "ConvTranspose")
 def conv_transpose_padding(node: Node) -> bool:
-    """ConvTranspose takes only `pads` that are equal on both sides."""
+    """ConvTranspose takes only `pads`, which must be equal on both sides."""
     before, after = padding(node)
     return node["auto_pad"] != "NOTSET" or node["output_shape"] or before != after
-
-
-@limit(Effect.REFUSED, "Pad")
-def pad_mode(node: Node) -> bool:
-    """Pad does not wrap."""
-    return node["mode"] == "wrap"
-
-
-@limit(Effect.REFUSED, "Slice")
-def backward_slice(node: Node) -> bool:
-    """Slice's steps must be positive."""
-    return node["steps"] and min(node["steps"].data) < 0
-
-
-@limit(Effect.REFUSED, "GridSample")
-def grid_sample_form(node: Node) -> bool:
-    """GridSample is linear, on an image, with zeros outside it."""
-    return (node["mode"], node["padding_mode"], node.output.rank) != ("linear", "zeros", 4)
 
 
 @limit(Effect.REFUSED, "ConvTranspose")
@@ -165,10 +252,63 @@ def grouped_conv_transpose(node: Node) -> bool:
     return node["group"] != 1
 
 
-@limit(Effect.REFUSED, "AveragePool MaxPool")
-def pool_overhang(node: Node) -> bool:
-    """`ceil_mode` is miscounted."""
-    return node["ceil_mode"] or any(overhang(node))
+@limit(Effect.REFUSED, "Resize")
+def resize_form(node: Node) -> bool:
+    """Resize takes the height and width of an image, with no `axes`, cropping or filtering."""
+    return (
+        node.output.rank != 4
+        or not set(resize_factors(node)) <= {2, 3}
+        or any(node[name] for name in ("axes", "antialias", "exclude_outside", "extrapolation_value"))
+        or node["keep_aspect_ratio_policy"] != "stretch"
+    )
+
+
+@limit(Effect.REFUSED, "Resize")
+def resize_mode(node: Node) -> bool:
+    """Resize is nearest or linear, with the common ways to place its samples."""
+    methods = {"nearest": "asymmetric half_pixel", "linear": "align_corners asymmetric half_pixel pytorch_half_pixel"}
+    return node["coordinate_transformation_mode"] not in methods.get(node["mode"], "").split()
+
+
+# Layout
+
+
+@limit(Effect.REFUSED, "Slice")
+def backward_slice(node: Node) -> bool:
+    """Slice's steps must be positive."""
+    return node["steps"] and min(node["steps"].data) < 0
+
+
+@limit(Effect.REFUSED, "Expand")
+def short_expand(node: Node) -> bool:
+    """Expand's shape must name every axis."""
+    return node["shape"].size < node.inputs[0].rank
+
+
+@limit(Effect.REFUSED, "Pad")
+def negative_pad(node: Node) -> bool:
+    """Pad does not crop."""
+    return bool((node["pads"].data < 0).any())
+
+
+@limit(Effect.REFUSED, "Pad")
+def pad_mode(node: Node) -> bool:
+    """Pad adds a constant, or reflects the last two axes. Other modes fail, or keep the compiler busy for minutes."""
+    if node["mode"] == "reflect" and not node["axes"]:
+        return bool(node["pads"].data.reshape(2, -1)[:, :-2].any())
+    return node["mode"] != "constant"
+
+
+@limit(Effect.WRONG, "DepthToSpace SpaceToDepth")
+def channels_first_blocks(node: Node) -> bool:
+    """In CRD mode, the channels come out in the wrong order."""
+    return node["mode"] != "DCR"
+
+
+@limit(Effect.REFUSED, "ScatterElements ScatterND")
+def scatter_reduction(node: Node) -> bool:
+    """A Scatter only replaces."""
+    return node["reduction"] != "none"
 
 
 TARGETS = (
@@ -176,7 +316,7 @@ TARGETS = (
         name="iree",
         description="IREE 3.14.0, compiled for the CPU with default flags",
         evidence=Evidence.RAN,
-        operators=_OPERATORS,
+        operators=_MOVES | _LOGIC | _ARITHMETIC | _FUNCTIONS | _LAYERS,
         limits=limits_in(globals()),
         max_opset=28,
         preferred_opsets=(None, 17, 20),
