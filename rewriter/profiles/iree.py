@@ -29,7 +29,7 @@ _ARITHMETIC = _names("""Abs Add ArgMax ArgMin Clip CumSum Div Equal Greater Grea
 _FUNCTIONS = _names("""Acos Acosh Asin Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
     IsNaN LeakyRelu Log Mish Neg Reciprocal Round Selu Sigmoid Sin Sinh Softplus Sqrt Tan Tanh""")
 _LAYERS = _names("""AveragePool BatchNormalization Conv ConvTranspose Gemm GlobalAveragePool GlobalMaxPool
-    InstanceNormalization LayerNormalization LogSoftmax MaxPool PRelu Pow ReduceL2 ReduceMean Resize Softmax Sum""")
+    InstanceNormalization LayerNormalization LogSoftmax MaxPool PRelu Pow ReduceMean Resize Softmax Sum""")
 
 _TAKE_FREE_BATCH = _FUNCTIONS | _names("""Abs Add AveragePool BatchNormalization Clip Concat Conv Div Flatten Gemm
     GlobalAveragePool Identity MatMul MaxPool Mul Relu Reshape Softmax Sub Transpose""")
@@ -199,6 +199,12 @@ def widening_exponent(node: Node) -> bool:
     return node.inputs[1].is_constant and node.inputs[1].rank > node.inputs[0].rank
 
 
+@limit(Effect.REFUSED, "CumSum")
+def backward_sum(node: Node) -> bool:
+    """A CumSum in reverse fails at some sizes."""
+    return bool(node["reverse"])
+
+
 @limit(Effect.WRONG, "Gemm")
 def gemm_alpha(node: Node) -> bool:
     """Without a bias, Gemm's alpha is taken as 1."""
@@ -225,6 +231,12 @@ def lone_window(node: Node) -> bool:
     """Along an axis with only one window, that window must reach the end."""
     axes = zip(node.inputs[0].shape[2:], node.output.shape[2:], spans(node), *padding(node), strict=True)
     return any(count == 1 and before + length + after > span > 1 for length, count, span, before, after in axes)
+
+
+@limit(Effect.REFUSED, "Conv")
+def grouped_conv_to_a_point(node: Node) -> bool:
+    """A grouped Conv with a bias must give more than one pixel."""
+    return node["group"] > 1 and node["B"] and set(node.output.shape[2:]) == {1}
 
 
 @limit(Effect.REFUSED, "AveragePool MaxPool")
@@ -293,9 +305,7 @@ def negative_pad(node: Node) -> bool:
 
 @limit(Effect.REFUSED, "Pad")
 def pad_mode(node: Node) -> bool:
-    """Pad adds a constant, or reflects the last two axes. Other modes fail, or keep the compiler busy for minutes."""
-    if node["mode"] == "reflect" and not node["axes"]:
-        return bool(node["pads"].data.reshape(2, -1)[:, :-2].any())
+    """Pad only adds a constant. Its other modes fail at some sizes, or keep the compiler busy for minutes."""
     return node["mode"] != "constant"
 
 

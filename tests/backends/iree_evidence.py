@@ -55,11 +55,15 @@ EXAMPLES = {
     ),
     "power_of_negative": example("(float[2] a, float[2] b) => (y) { y = Pow(a, b) }", a=floats(-2, 3), b=floats(2, 2)),
     "widening_exponent": unary("y = Pow(x, two)", "8", "float[1,1] two = {2}"),
+    "backward_sum": unary("y = CumSum<reverse = 1>(x, axis)", "32,128", "int64 axis = {1}"),
     "gemm_alpha": unary("y = Gemm<alpha = 2.0>(x, x)", "3,3"),
     "matmul_by_vector": unary("y = MatMul(x, w)", "2,2,2,3", "float[3] w = {?}"),
     # Windows
     "window_rank": unary("y = Conv<group = 2>(x, w)", "1,2,3,3,3", "float[2,1,2,2,2] w = {?}"),
     "lone_window": unary("y = Conv<strides = [2, 2]>(x, w)", "1,2,4,7", "float[2,2,3,3] w = {?}"),
+    "grouped_conv_to_a_point": unary(
+        "y = Conv<group = 6>(x, w, b)", "1,18,2", "float[6,3,2] w = {?}, float[6] b = {?}"
+    ),
     "pool_overhang": unary(
         "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 1, 1], ceil_mode = 1>(x)", "1,2,4,4", opset=22
     ),
@@ -83,7 +87,7 @@ EXAMPLES = {
     ),
     "short_expand": unary("y = Expand(x, shape)", "2,3,1", "int64[1] shape = {4}"),
     "negative_pad": unary("y = Pad(x, pads)", "2,3", "int64[4] pads = {0, 0, 0, -1}"),
-    "pad_mode": unary('y = Pad<mode = "edge">(x, pads)', "4", "int64[2] pads = {2, 1}"),
+    "pad_mode": unary('y = Pad<mode = "reflect">(x, pads)', "32,576", "int64[4] pads = {0, 128, 0, 128}"),
     "channels_first_blocks": unary('y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', "1,12,2,3"),
     "scatter_reduction": unary(
         'y = ScatterElements<reduction = "max">(x, places, updates)',

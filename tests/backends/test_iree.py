@@ -5,23 +5,24 @@ from random import Random
 import numpy as np
 import onnx
 import pytest
-from onnx import compose, helper, numpy_helper
+from onnx import compose, helper
 
 import rewriter
-from rewriter.backend import Backend, BackendFailure
+from rewriter.backend import Backend
 from rewriter.model import Pins
 from rewriter.profiles import find_target
 from rewriter.reading import default_opset
 from rewriter.target import Effect, Evidence, Target
-from rewriter.verification import Reference, verify_on_backend, verify_on_runtime
+from rewriter.verification import Reference, verify_on_backend
 
-from ..models import FIXTURES, fixture, operators, parse
+from ..models import FIXTURES, parse, shape_of
 from ..strategies import network, single_operator
 from .environments import python_with
 from .iree_evidence import EXAMPLES
 
 LIMITS = {limit.name: limit for limit in find_target("iree").limits}
 OPSET = 20
+DECLINED = {"float64", "float64_input", "float64_output", "float_remainder", "live_setting"}
 
 
 @pytest.fixture(scope="module")
@@ -121,13 +122,26 @@ def test_a_limit_is_real(name, iree):
 
 
 def test_the_examples_are_right_once_rewritten(iree):
-    references, models = [], []
-    for name in sorted(set(EXAMPLES) - {"float64", "float64_input", "float64_output", "float_remainder"}):
-        model, feed = EXAMPLES[name]
-        if default_opset(model) <= OPSET and name not in DECLINED:
-            references.append(Reference(model, Pins(), feed))
-            models.append(fit(model, opset=OPSET))
+    examples = [example for name, example in EXAMPLES.items() if name not in DECLINED]
+    references = [Reference(model, Pins(), feed) for model, feed in examples]
+    models = [fit(model, opset=OPSET) for model, _ in examples]
     assert_all_right(references, models, iree)
+
+
+def test_a_free_batch_stays_free(iree):
+    model = parse(
+        """(float[batch,2,6,6] x) => (y) <float[4,2,3,3] w = {?}, float[4] v = {?}, float[3,4] dense = {?}> {
+            c = Conv(x, w)
+            n = BatchNormalization(c, v, v, v, v)
+            g = GlobalAveragePool(n)
+            f = Flatten(g)
+            y = Gemm<transB = 1>(f, dense)
+        }""",
+        opset=11,
+    )
+    result = fit(model)
+    assert shape_of(result.graph.input[0])[0] == "batch"
+    assert verify_on_backend(Reference(model, Pins()), result, iree)
 
 
 @pytest.mark.parametrize(("draw", "count", "least"), [(single_operator, 60, 40), (network, 10, 9)])
