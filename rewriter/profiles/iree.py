@@ -199,18 +199,6 @@ def widening_exponent(node: Node) -> bool:
     return node.inputs[1].is_constant and node.inputs[1].rank > node.inputs[0].rank
 
 
-@limit(Effect.REFUSED, "CumSum")
-def backward_sum(node: Node) -> bool:
-    """A CumSum in reverse fails at some sizes."""
-    return bool(node["reverse"])
-
-
-@limit(Effect.WRONG, "Gemm")
-def gemm_alpha(node: Node) -> bool:
-    """Without a bias, Gemm's alpha is taken as 1."""
-    return node["alpha"] != 1 and not node["C"]
-
-
 @limit(Effect.REFUSED, "MatMul")
 def matmul_by_vector(node: Node) -> bool:
     """MatMul takes matrices, and no vector."""
@@ -247,7 +235,7 @@ def pool_overhang(node: Node) -> bool:
 
 @limit(Effect.WRONG, "AveragePool")
 def dilated_average(node: Node) -> bool:
-    """A dilated AveragePool miscounts the elements beside its padding."""
+    """A dilated and padded AveragePool gives NaN where a window steps over the whole input."""
     return max(node["dilations"]) > 1 and any(map(any, padding(node)))
 
 

@@ -55,8 +55,6 @@ EXAMPLES = {
     ),
     "power_of_negative": example("(float[2] a, float[2] b) => (y) { y = Pow(a, b) }", a=floats(-2, 3), b=floats(2, 2)),
     "widening_exponent": unary("y = Pow(x, two)", "8", "float[1,1] two = {2}"),
-    "backward_sum": unary("y = CumSum<reverse = 1>(x, axis)", "32,128", "int64 axis = {1}"),
-    "gemm_alpha": unary("y = Gemm<alpha = 2.0>(x, x)", "3,3"),
     "matmul_by_vector": unary("y = MatMul(x, w)", "2,2,2,3", "float[3] w = {?}"),
     # Windows
     "window_rank": unary("y = Conv<group = 2>(x, w)", "1,2,3,3,3", "float[2,1,2,2,2] w = {?}"),
@@ -65,10 +63,12 @@ EXAMPLES = {
         "y = Conv<group = 6>(x, w, b)", "1,18,2", "float[6,3,2] w = {?}, float[6] b = {?}"
     ),
     "pool_overhang": unary(
-        "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 1, 1], ceil_mode = 1>(x)", "1,2,4,4", opset=22
+        "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 1, 1], ceil_mode = 1>(x)",
+        "1,2,4,4",
+        opset=22,
     ),
     "dilated_average": unary(
-        "y = AveragePool<kernel_shape = [2, 2], dilations = [3, 3], pads = [1, 1, 1, 1]>(x)", "1,2,5,5"
+        "y = AveragePool<kernel_shape = [1, 2], dilations = [1, 3], pads = [0, 1, 0, 1]>(x)", "1,2,2,2"
     ),
     "conv_transpose_padding": unary(
         "y = ConvTranspose<pads = [0, 0, 1, 1]>(x, w)", "1,2,3,3", "float[2,2,2,2] w = {?}"

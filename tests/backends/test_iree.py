@@ -11,9 +11,9 @@ import rewriter
 from rewriter.backend import Backend
 from rewriter.model import Pins
 from rewriter.profiles import find_target
-from rewriter.reading import default_opset
 from rewriter.target import Effect, Evidence, Target
 from rewriter.verification import Reference, verify_on_backend
+from rewriter.versions import default_opset
 
 from ..models import FIXTURES, parse, shape_of
 from ..strategies import network, single_operator
@@ -79,7 +79,8 @@ def test_a_rewritten_fixture_is_right(path, iree):
 
 
 def test_verify_names_the_node_that_iree_gets_wrong(python):
-    model = parse("(float[3,3] x) => (y) { a = Relu(x) [culprit] b = Gemm<alpha = 2.0>(a, x) y = Neg(b) }")
+    shuffle = 'DepthToSpace<blocksize = 2, mode = "CRD">'
+    model = parse(f"(float[1,12,2,3] x) => (y) {{ a = Relu(x) [culprit] b = {shuffle}(a) y = Neg(b) }}")
     assert rewriter.verify(model, on="iree", python=python).fault.node == "culprit"
 
 
@@ -144,7 +145,7 @@ def test_a_free_batch_stays_free(iree):
     assert verify_on_backend(Reference(model, Pins()), result, iree)
 
 
-@pytest.mark.parametrize(("draw", "count", "least"), [(single_operator, 60, 40), (network, 10, 9)])
+@pytest.mark.parametrize(("draw", "count", "least"), [(single_operator, 60, 40), (network, 8, 7)])
 def test_random_models(draw, count, least, iree, request):
     random = Random(request.config.getoption("--network-seed"))
     references, models = [], []

@@ -1,4 +1,4 @@
-"""Unsigned integers, for backends whose own have no sign."""
+"""The signs of integers, for backends that have true integers but mishandle those."""
 
 import numpy as np
 
@@ -11,3 +11,9 @@ def cast_by_way_of_int32(node: Node, x: Value) -> Value | None:
     if x.dtype.kind != "f" or node.output.dtype not in (np.uint8, np.uint16):
         return None
     return op.Cast(op.Cast(x, to=np.int32), to=node.output.dtype)
+
+
+@rule("Neg(x)", exactness="exact")
+def negate_integers(x: Value) -> Value | None:
+    """-x = 0 - x, which for integers holds at any size, where a detour through floats would round."""
+    return 0 - x if x.dtype.kind == "i" else None
