@@ -249,7 +249,7 @@ def conv_transpose_padding(node: Node) -> bool:
 @limit(Effect.REFUSED, "ConvTranspose")
 def grouped_conv_transpose(node: Node) -> bool:
     """ConvTranspose takes no groups."""
-    return node["group"] != 1
+    return bool(node["group"] != 1)
 
 
 @limit(Effect.REFUSED, "Resize")
@@ -276,13 +276,13 @@ def resize_mode(node: Node) -> bool:
 @limit(Effect.REFUSED, "Slice")
 def backward_slice(node: Node) -> bool:
     """Slice's steps must be positive."""
-    return node["steps"] and min(node["steps"].data) < 0
+    return bool(node["steps"] and min(node["steps"].data) < 0)
 
 
 @limit(Effect.REFUSED, "Expand")
 def short_expand(node: Node) -> bool:
     """Expand's shape must name every axis."""
-    return node["shape"].size < node.inputs[0].rank
+    return bool(node["shape"].size < node.inputs[0].rank)
 
 
 @limit(Effect.REFUSED, "Pad")
@@ -294,19 +294,19 @@ def negative_pad(node: Node) -> bool:
 @limit(Effect.REFUSED, "Pad")
 def pad_mode(node: Node) -> bool:
     """Pad only adds a constant. Its other modes fail at some sizes, or keep the compiler busy for minutes."""
-    return node["mode"] != "constant"
+    return bool(node["mode"] != "constant")
 
 
 @limit(Effect.WRONG, "DepthToSpace SpaceToDepth")
 def channels_first_blocks(node: Node) -> bool:
     """In CRD mode, the channels come out in the wrong order."""
-    return node["mode"] != "DCR"
+    return bool(node["mode"] != "DCR")
 
 
 @limit(Effect.REFUSED, "ScatterElements ScatterND")
 def scatter_reduction(node: Node) -> bool:
     """A Scatter only replaces."""
-    return node["reduction"] != "none"
+    return bool(node["reduction"] != "none")
 
 
 TARGETS = (
