@@ -171,16 +171,16 @@ def _shorten(spelling: Spelling, node: Node) -> None:
         if value == defaults.get(name) and not schema.attributes[name].required and name != "num_outputs":
             del spelling.attrs[name]
         elif name in ("axis", "axes") and node.opset >= 11:
-            spelling.attrs[name] = _from_the_back(value, rank).tolist()
+            spelling.attrs[name] = _untidy(node, value, rank).tolist()
     if (axes := node["axes"]) in spelling.inputs and axes.is_constant:
-        spelling.inputs[spelling.inputs.index(axes)] = Value.of(_from_the_back(axes.data, rank))
+        spelling.inputs[spelling.inputs.index(axes)] = Value.of(_untidy(node, axes.data, rank))
 
 
-def _from_the_back(axes: Any, rank: int) -> np.ndarray[Any, Any]:
-    """Only the last of several, since mixed signs trip a compiler that sorts them as they are."""
+def _untidy(node: Node, axes: Any, rank: int) -> np.ndarray[Any, Any]:
+    """With mixed signs, and out of order where the order means nothing. Both trip compilers."""
     counted = np.array(axes)
     counted.flat[-1] -= rank
-    return counted
+    return counted[::-1] if node.op in ("Squeeze", "Unsqueeze") else counted
 
 
 def _declared(name: str, value: Value, free: Sequence[int]) -> onnx.ValueInfoProto:

@@ -167,10 +167,12 @@ def has_symmetric_pads(node: Node) -> bool:
 
 
 def is_explicit(node: Node) -> bool:
-    """Whether it is written with all its defaults, and with no negative axis."""
+    """Whether it is written with all its defaults, and its axes as `spell` would write them."""
     if not (node.source and node.is_verbatim):
         return True
     axes = [axis for a in node.source.attribute if a.name in ("axis", "axes") for axis in (a.i, *a.ints)]
     if isinstance(given := node["axes"], Value) and given.is_constant:
         axes += given.data.ravel().tolist()
+    if node.op in ("Squeeze", "Unsqueeze") and isinstance(given, Value) and given.is_constant:
+        axes += np.diff(given.data.ravel()).tolist()  # Negative where they are out of order.
     return min(axes, default=0) >= 0 and all(map(node.writes, spell(node, node.opset).attrs))

@@ -120,6 +120,7 @@ def test_a_key_draws_its_line(text, name, within, past, profile):
         ("extends = 'opencv-4.5'\nmin-opset = 13", one("Relu(x)", opset=9), 13),
         ("ir-version = 6", one("Relu(x)", opset=17), 11),
         ("operator.Conv.explicit = true", conv(), 13),
+        ("operator.Squeeze.explicit = true", one("Squeeze(x, a)", "float[1,4,1] x", "int64[2] a = {2, 0}"), 13),
         ("operator.Conv.symmetric-pads = true", conv("pads=[0,0,1,1]"), 13),
         ("operator.Softmax.axes = [-1]", one("Softmax<axis=1>(x)"), 13),
         ("operator.Sum.max-inputs = 2", one("Sum(x, x, x)"), 13),
