@@ -77,6 +77,8 @@ def _from_the_front(found: _Traits) -> _Traits:
 
 def _separable(op: str, shown: list[_Traits], failed: list[_Traits]) -> list[_Traits]:
     """As many of the successes as a profile can allow without allowing a failure."""
+    if any(not failure["explicit"] for failure in failed):  # Spelling a node out costs a model nothing.
+        shown = [found for found in shown if found["explicit"]] or shown
     for failure in failed:
         if shown and not _excludes({key: _ladder(op, key, shown)[-1] for key in failure}, failure):
             shown = _without_a_trait_of(op, failure, shown)
@@ -107,8 +109,6 @@ def _without_a_trait_of(op: str, failure: _Traits, shown: list[_Traits]) -> list
         for entry in _entries(value):
             rest = [found for found in shown if not any(_is_alike(entry, other) for other in _entries(found[key]))]
             if rest and not _admits(_ladder(op, key, rest)[-1], value):
-                if key == "explicit":  # It costs a model nothing.
-                    return rest
                 options.append(rest)
     return max(options, key=len, default=[])
 
