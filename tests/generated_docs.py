@@ -61,6 +61,7 @@ def limits_page():
 Each limit has a small model in `tests/backends/` that the releases in its range get wrong or refuse.
 A limit may be drawn wider than the fault, since what was not shown to work is refused. One whose evidence is
 "inferred" fails on some releases of its range, and is kept on the others, whose importer works alike.
+A limit past which OpenCV misreads or corrupts memory counts as "silently wrong", even where it usually crashes.
 
 {table(["Limit", "Releases", "Past it", "Evidence", "Reason"], rows)}
 """

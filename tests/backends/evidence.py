@@ -391,3 +391,19 @@ EXAMPLES = {
         image("t = Div(x, c) u = Tanh(t) y = Div(u, c)", "float[2,1,1] c = {?}"),
     ],
 }
+
+# On these examples OpenCV reads or writes memory that is not its own. What follows depends on the heap and the CPU:
+# a crash, an error, wrong numbers or, now and then, right ones.
+UNDEFINED = {
+    "dropout_operands",
+    "flat_depthwise",
+    "integer_exponent",
+    "matmul_constant_rank",
+    "narrow_depthwise",
+    "needs_fixed_sizes",
+    "padded_pointwise_deconvolution",
+    "reduction_form",
+    "spatial_rank",
+    "taken_for_celu",
+    "weights_also_an_operand",
+}

@@ -1,5 +1,8 @@
 """The real OpenCV releases."""
 
+import os
+from unittest import mock
+
 from rewriter.backend import Backend
 
 from .environments import python_with
@@ -21,6 +24,8 @@ WHEELS = {  # release: (the wheel's version, a Python that it exists for)
     "5.1.0": ("5.1.0.95", "3.11"),
 }
 TIMEOUT = 60
+# glibc then fills fresh and freed memory with huge floats, so a result that depends on either is never right by luck.
+POISONED_HEAP = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 def releases_of(target):
@@ -40,6 +45,8 @@ class Releases:
 
     def __getitem__(self, release):
         if release not in self._running:
-            self._running[release] = self._stack.enter_context(Backend("opencv", self.python(release), TIMEOUT))
+            python = self.python(release)
+            with mock.patch.dict(os.environ, POISONED_HEAP):
+                self._running[release] = self._stack.enter_context(Backend("opencv", python, TIMEOUT))
             assert self._running[release].version == release
         return self._running[release]

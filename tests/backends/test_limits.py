@@ -1,6 +1,8 @@
 """No limit is folklore: each has a model on which the real backend fails."""
 
 import subprocess
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import onnx
@@ -16,41 +18,57 @@ from rewriter.target import Effect, Evidence, Target, parse_release
 from rewriter.verification import Reference, verify_on_backend
 
 from ..models import parse
-from .evidence import EXAMPLES
+from .evidence import EXAMPLES, UNDEFINED
 from .releases import WHEELS
 
 LIMITS = {limit.name: limit for limit in profile.LIMITS}
 SHOWN_BELOW = {"external_data", "rank_three_input"}
 
 
-def outcome(model, backend):
-    try:
-        report = verify_on_backend(Reference(model, Pins()), model, backend)
-    except RuntimeRefusal:  # With nothing to compare with, only a refusal counts.
+def failure(complaint):
+    """A crash is no refusal: with other things in memory, the same access gives numbers."""
+    return Effect.WRONG if "ended abruptly" in complaint else Effect.REFUSED
+
+
+@cache
+def reference(name, index):
+    with suppress(RuntimeRefusal):
+        return Reference(EXAMPLES[name][index], Pins())
+
+
+def outcome(name, index, backend):
+    """What the backend makes of an example. None if it computes it correctly."""
+    model = EXAMPLES[name][index]
+    if reference(name, index) is None:  # With nothing to compare with, only a refusal counts.
         (declared,) = model.graph.input
-        with pytest.raises(BackendFailure):
+        with pytest.raises(BackendFailure) as raised:
             backend.run(model, [{declared.name: np.ones([d.dim_value for d in declared.type.tensor_type.shape.dim])}])
-        return Effect.REFUSED
-    return None if report else Effect.REFUSED if report.outputs[0].problem == "is not computed" else Effect.WRONG
+        return failure(str(raised.value))
+    if report := verify_on_backend(reference(name, index), model, backend):
+        return None
+    return failure(report.notices[0]) if report.outputs[0].problem == "is not computed" else Effect.WRONG
 
 
 @pytest.mark.parametrize("name", [name for name in LIMITS if name not in SHOWN_BELOW])
 def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
-    limit, seen = LIMITS[name], set()
+    limit = LIMITS[name]
     alone = Target(name, "Any operator, and only this limit", limit.evidence, limits=(limit,))
     for model in EXAMPLES[name]:
         assert name in [blocker.limit for blocker in rewriter.check(model, alone).blockers]
-    for release in WHEELS:
-        if limit.holds_in(parse_release(release)):
-            outcomes = {outcome(model, opencv[release]) for model in EXAMPLES[name]} - {None}
-            assert outcomes or limit.evidence is Evidence.INFERRED, f"OpenCV {release} computes every example correctly"
-            seen |= outcomes
-    assert seen, "no release fails"
-    assert limit.effect is (Effect.WRONG if Effect.WRONG in seen else Effect.REFUSED)
+    releases = [release for release in WHEELS if limit.holds_in(parse_release(release))]
+    failures = {
+        release: {outcome(name, index, opencv[release]) for index in range(len(EXAMPLES[name]))} - {None}
+        for release in releases
+    }
+    right = [release for release in releases if not failures[release]]
+    allowed = len(releases) - 1 if limit.evidence is Evidence.INFERRED else len(releases) // 2 * (name in UNDEFINED)
+    assert len(right) <= allowed, f"OpenCV {', '.join(right)} computes every example correctly"
+    can_be_wrong = name in UNDEFINED or any(Effect.WRONG in effects for effects in failures.values())
+    assert limit.effect is (Effect.WRONG if can_be_wrong else Effect.REFUSED)
 
 
 def test_no_example_is_left_over():
-    assert set(EXAMPLES) | SHOWN_BELOW == set(LIMITS)
+    assert set(EXAMPLES) | SHOWN_BELOW == set(LIMITS) >= UNDEFINED
 
 
 def in_python(opencv, release, code, *arguments):

@@ -108,7 +108,7 @@ def whole_offset_after_channels(value: Value, reader: Node) -> bool:
     return is_whole and _follows_channel_layer(value)
 
 
-@limit(Effect.REFUSED, scope=Scope.EDGE, since="4.7", until="4.14")
+@limit(Effect.WRONG, scope=Scope.EDGE, since="4.7", until="4.14")
 def weights_also_an_operand(value: Value, reader: Node) -> bool:
     """Some operators turn a constant into a layer, and others can then no longer read it as weights."""
     if not value.is_constant or value.uses < 2 or reader.op in _MAKE_LAYERS:
@@ -135,7 +135,7 @@ def large_steps_merged(value: Value, reader: Node) -> bool:
     return bool(is_merged) and any(map(_has_large_constant, (reader, *chain)))
 
 
-@limit(Effect.REFUSED, "Mul", scope=Scope.EDGE, since="4.5.5")
+@limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.5.5")
 def taken_for_celu(value: Value, reader: Node) -> bool:
     """Div, Elu and Mul in a row are taken for a Celu, which crashes the importer."""
     elu = value.producer

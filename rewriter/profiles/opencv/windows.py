@@ -20,9 +20,9 @@ def kernel_shape(node: Node) -> bool:
     return not node.writes("kernel_shape")
 
 
-@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", until="4.14")
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", until="4.14")
 def spatial_rank(node: Node) -> bool:
-    """Windows have two axes, or three in Conv and in pools that are not global. One works only on some releases."""
+    """Windows have two axes, or three in Conv and in pools that are not global. Other ranks make it misread a shape."""
     return node.inputs[0].rank not in ((4, 5) if node.op in ("Conv", "AveragePool", "MaxPool") else (4,))
 
 
