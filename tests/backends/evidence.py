@@ -4,6 +4,7 @@ import numpy as np
 from onnx.numpy_helper import from_array
 
 from ..models import parse
+from .lookalikes import idiom, with_constant_nodes
 
 
 def example(graph, opset=11, **header):
@@ -131,6 +132,11 @@ EXAMPLES = {
         image("y = ReduceMean<axes = [0, 2]>(x)", shape="2,3,4,5"),
         image("y = ReduceSum(x, axes)", "int64[1] axes = {2}", opset=13),
     ],
+    "reduction_axes": [
+        image("y = ReduceMean<axes = [0, 1, 3]>(x)", shape="3,2,4,5"),
+        image("y = ReduceL2<axes = [0]>(x)"),
+    ],
+    "layer_weights": [image("y = LayerNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=17)],
     "instance_batch": [
         image(
             "y = InstanceNormalization<epsilon = 0.001>(x, s, o)",
@@ -171,6 +177,7 @@ EXAMPLES = {
     ],
     "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
     "taken_for_a_bias": [
+        image("t = Add(x, c) m = MatMul(t, w) y = Add(m, c)", "float[3,3] w = {?}, float[3] c = {?}", "2,3"),
         example("(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"),
         image("t = MatMul(x, w) y = Add(t, c)", "float[1,2] w = {?}, float[1,1,1,1] c = {?}", "1,1,15,1"),
     ],
@@ -188,6 +195,7 @@ EXAMPLES = {
     "weights_also_an_operand": [
         image("t = InstanceNormalization<epsilon = 0.001>(x, s, o) y = BatchNormalization(t, s, o, m, v)", NORM),
         image("t = Add(x, w) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3"),
+        image("t = MatMul(w, x) y = MatMul(t, w)", "float[3,3] w = {?}", "3,3"),
     ],
     "window_in_the_padding": [
         image(
@@ -213,19 +221,6 @@ EXAMPLES = {
         two("n = ReduceL2<axes = [1]>(a) y = Div(b, n)", "2,6", "2,6"),
         image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)"),
     ],
-    "taken_for_gelu": [
-        image(
-            "d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) g = Mul(m, half) y = Add(g, e)",
-            "float root = {1.4142135}, float one = {1}, float half = {0.5}",
-        )
-    ],
-    "taken_for_layer_norm": [
-        image(
-            """m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes = [-1]>(p) e = Add(v, eps)
-            r = Sqrt(e) q = Div(d, r) s = Mul(q, gain) n = Add(s, bias) y = Add(n, m)""",
-            "float two = {2}, float eps = {0.00001}, float[6] gain = {?}, float[6] bias = {?}",
-        )
-    ],
     "negative_scale_before_softmax": [image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13)],
     "blocked_convolution": [
         image(
@@ -242,18 +237,6 @@ EXAMPLES = {
             "2,2,1,75",
         )
     ],
-    "inferred_head_count": [
-        image(
-            " ".join(f"{n}1 = MatMul(x, w{n}) {n}2 = Add(b{n}, {n}1) {n}3 = Reshape({n}2, heads)" for n in "qkv")
-            + """ q = Transpose<perm = [0, 2, 1, 3]>(q3) k = Transpose<perm = [0, 2, 3, 1]>(k3) v = Transpose<perm = [0, 2, 1, 3]>(v3)
-            qs = Mul(q, c) ks = Mul(k, c) s = MatMul(qs, ks) p = Softmax<axis = -1>(s) o = MatMul(p, v)
-            t = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(t, merged)""",
-            ", ".join(f"float[8,8] w{n} = {{?}}, float[8] b{n} = {{?}}" for n in "qkv")
-            + ", int64[4] heads = {1, 6, -1, 4}, int64[3] merged = {1, 6, -1}, float c = {0.1}",
-            "1,6,8",
-            opset=16,
-        )
-    ],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -267,6 +250,22 @@ EXAMPLES = {
     "squeeze_axes": [
         image("y = Squeeze(x, axes)", "int64[1] axes = {0}", opset=13),
         image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)"),
+    ],
+    "squeeze_form": [image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)")],
+    "gather_from_vector": [
+        example("(int64[2,2] i) => (y) <float[9] c = {?}> { t = Gather(c, i) y = Softmax<axis = -1>(t) }", 13)
+    ],
+    "expanded_column": [image("y = Expand(x, s)", "int64[3] s = {6, 2, 1}", "6,1,1")],
+    "gather_from_row": [
+        image(
+            "a = MatMul(x, u) b = MatMul(a, v) c = MatMul(b, w) y = Gather<axis = 1>(c, i)",
+            "float[2,9] u = {?}, float[9,2] v = {?}, float[2,3] w = {?}, int64[2] i = {2, 0}",
+            "1,2",
+        )
+    ],
+    "backward_slice": [image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(4, 0, 3, -1, n=1))],
+    "split_parts": [
+        image("a, b, c = Split<axis = 2, num_outputs = 3>(x) y = Concat<axis = 2>(c, a, b)", opset=18),
     ],
     "constant_part": [image("y = Concat<axis = 0>(x, c)", "float[2,3] c = {?}", "2,3")],
     "single_part": [image("y = Concat<axis = 0>(x)", shape="5,3,4,5")],
@@ -383,12 +382,58 @@ EXAMPLES = {
     ],
     "large_steps_merged": [image("t = Add(x, c) y = Sub(t, c)", "float c = {12582912}")],
     "taken_for_celu": [image("q = Div(x, c) e = Elu(q) y = Mul(c, e)", "float c = {2}")],
-    "cast_after_constant_product": [
-        image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)")
+    "residual_still_needed": [
+        image(f"r = Relu(x) c = {CONV}(r, w) y = Add(c, r)", KERNEL),
+        image(f"r = Relu(x) c = {CONV}(x, w) s = Add(c, r) y = Mul(s, r)", KERNEL),
+    ],
+    "residual_in_shared_buffer": [
+        image(
+            f"a = Tanh(x) b = Sigmoid(x) r = Concat<axis = 1>(a, b) c = {CONV}(x, w) y = Add(c, r)",
+            "float[4,2,3,3] w = {?}",
+        ),
+        image(f"a, b = Split<axis = 1>(x) c = {CONV}(x, w) y = Add(c, b)", "float[1,2,3,3] w = {?}"),
+    ],
+    "shared_indices": [
+        image("a = Gather(x, i) y = Reshape(a, i)", "int64[2] i = {2, 3}", "4,3"),
     ],
     "shared_constant": [
         image("t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM),
         image("t = Div(x, c) u = Tanh(t) y = Div(u, c)", "float[2,1,1] c = {?}"),
+    ],
+    # Idioms
+    "taken_for_gelu": [idiom("gelu", ("Mul(x, a)", "Mul(z, a)"))],
+    "taken_for_tanh_gelu": [idiom("tanh_gelu", ("Mul(half, m)", "Mul(eps, m)"))],
+    "taken_for_layer_norm": [
+        idiom("layer_norm", ("Pow(d, two)", "Pow(d, zero)"), constants=", float zero = {0}"),
+        idiom("layer_norm", ("Mul(q, gain)", "Mul(q, g)")),
+        idiom("layer_norm", ("(x", "(u"), ("m = Reduce", "u = Mul(x, gain) m = Reduce")),
+    ],
+    "any_sum_taken_for_softmax": [idiom("softmax", ("(e) y", "(z) y"))],
+    "taken_for_softplus": [two("e = Exp(a) f = Exp(b) s = Add(e, f) y = Log(s)", "2,3", "2,3")],
+    "gate_lost_to_swish": [idiom("swish", outputs="y, s")],
+    "root_taken_for_normalize": [
+        idiom("floored_norm", ("Max(s, two)", "Max(s, z)")),
+        with_constant_nodes(idiom("padded_norm", ("Add(r, eps)", "Add(r, two)"))),
+    ],
+    "taken_for_batch_norm": [
+        two(
+            """v = Sigmoid(b) r = Sqrt(v) i = Div(one, r) k = Mul(b, i) f = Reshape(k, s) m = Mul(b, k) d = Sub(b, m)
+            o = Reshape(d, s) p = Mul(a, f) y = Add(p, o)""",
+            "1,2,3,4",
+            "1,2",
+            "float one = {1}, int64[4] s = {1, 2, 1, 1}",
+        )
+    ],
+    "taken_for_group_norm": [idiom("group_norm", ("(b, g)", "(b, gain)"))],
+    "cast_after_constant_product": [
+        image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)"),
+        example("(float[2,3] x) => (t, y) { c = Constant<value = float {2}>() t = Mul(x, c) y = Cast<to = 1>(t) }"),
+    ],
+    "cast_after_gather": [with_constant_nodes(idiom("cast", outputs=outputs)) for outputs in ("y", "y, p")],
+    "slices_taken_for_attention": [idiom("sliced_attention", ("axis = -1", "axis = 1"))],
+    "taken_for_attention": [
+        idiom("attention", ("axis = -1", "axis = 2")),
+        idiom("attention", ("heads", "inferred"), constants=", int64[4] inferred = {1, 4, -1, 2}"),
     ],
 }
 
@@ -404,6 +449,7 @@ UNDEFINED = {
     "padded_pointwise_deconvolution",
     "reduction_form",
     "spatial_rank",
+    "taken_for_attention",
     "taken_for_celu",
     "weights_also_an_operand",
 }

@@ -14,7 +14,7 @@ from rewriter.model import Pins
 from rewriter.profiles import find_target
 from rewriter.profiles import opencv as profile
 from rewriter.runtime import RuntimeRefusal
-from rewriter.target import Effect, Evidence, Target, parse_release
+from rewriter.target import Effect, Evidence, Scope, Target, parse_release
 from rewriter.verification import Reference, verify_on_backend
 
 from ..models import parse
@@ -65,6 +65,14 @@ def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
     assert len(right) <= allowed, f"OpenCV {', '.join(right)} computes every example correctly"
     can_be_wrong = name in UNDEFINED or any(Effect.WRONG in effects for effects in failures.values())
     assert limit.effect is (Effect.WRONG if can_be_wrong else Effect.REFUSED)
+
+
+@pytest.mark.parametrize("name", [name for name, limit in LIMITS.items() if limit.scope is Scope.EDGE])
+def test_parting_the_neighbours_cures_the_newest_release_that_a_limit_names(name, opencv):
+    release = [release for release in WHEELS if LIMITS[name].holds_in(parse_release(release))][-1]
+    for index, model in enumerate(EXAMPLES[name]):
+        result = rewriter.rewrite(model, f"opencv-{release}", verify=False)
+        assert verify_on_backend(reference(name, index), result, opencv[release])
 
 
 def test_no_example_is_left_over():

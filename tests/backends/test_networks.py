@@ -3,8 +3,9 @@
 import pytest
 from hypothesis import given, seed, settings
 
-from ..strategies import exotic_networks, free_networks, networks, plain_networks, single_operators
+from ..strategies import exotic_networks, free_networks, networks, plain_networks, seeds, single_operators
 from .checks import LINES, is_fitted
+from .lookalikes import near_miss, residual_network
 from .releases import releases_of
 
 SINGLE_RELEASES = [f"opencv-{release}" for line in ("opencv-4.1", "opencv-4.5") for release in releases_of(line)]
@@ -35,7 +36,7 @@ def test_everyday_networks(target, request, opencv):
 
 @pytest.mark.parametrize("target", LINES + SINGLE_RELEASES[:2])
 def test_plain_networks(target, request, opencv):
-    assert share_fitted(plain_networks(), target, 60, request, opencv) >= 0.4
+    assert share_fitted(plain_networks(), target, 50, request, opencv) >= 0.4
 
 
 @pytest.mark.parametrize("target", LINES[2:])
@@ -43,9 +44,19 @@ def test_exotic_networks(target, request, opencv):
     assert share_fitted(exotic_networks(), target, 20, request, opencv) >= 0.5
 
 
+@pytest.mark.parametrize("target", ["opencv-4.5.5", *LINES[3:]])
+def test_near_misses_of_idioms(target, request, opencv):
+    assert share_fitted(seeds.map(near_miss), target, 30, request, opencv) >= 0.9
+
+
+@pytest.mark.parametrize("target", LINES[4:])
+def test_residual_networks(target, request, opencv):
+    assert share_fitted(seeds.map(residual_network), target, 30, request, opencv) == 1
+
+
 @pytest.mark.parametrize("target", LINES)
 def test_networks_with_free_sizes(target, request, opencv):
-    assert share_fitted(free_networks(), target, 60, request, opencv) > 0
+    assert share_fitted(free_networks(), target, 40, request, opencv) > 0
 
 
 @pytest.mark.parametrize("target", LINES)

@@ -11,6 +11,7 @@ from rewriter.verification import Reference, verify_on_backend
 from ..models import FIXTURES, fixture, operators, parse, shape_of
 from ..strategies.net import Case
 from .checks import LINES, assert_fitted, is_fitted
+from .lookalikes import idiom
 
 
 @pytest.mark.parametrize("target", LINES)
@@ -85,6 +86,7 @@ def test_an_encoder_is_right_also_where_all_is_masked(target, opencv):
         ("e = Exp(x) y = Log(e)", [-80, -20, -1e-3, 0, 1, 20, 50, 88]),
         ("y = LogSoftmax(x)", [0, 200, -200, 1, 2, 3, 4, 5]),
         ("y = Softplus(x)", [-200, -20, -1, 0, 1, 20, 100, 1000]),
+        ("y = Mish(x)", [-200, -20, -1, 0, 1, 20, 100, 1000]),
         ("y = Erf(x)", [-1e20, -6, -2, -1e-4, 0, 0.5, 3.9, 1e20]),
         ("y = Sin(x)", [0, 1, -3, 100, 355, -5000, 31415, 90000]),
         ("g = Greater(x, c) l = Log(x) y = Where(g, l, x)", [-1, 0, 41, 42, 1000, -5, 50, 3]),
@@ -95,7 +97,7 @@ def test_an_encoder_is_right_also_where_all_is_masked(target, opencv):
     [("4.5.1", 10), ("4.5.1", 11), ("4.5.5", 10), ("4.8.1", 13), ("4.14.0", 13), ("5.1.0", 13)],
 )
 def test_the_ends_of_the_range(body, values, release, opset, opencv):
-    model = parse(f"(float[1,8] x) => (y) <float c = {{41}}> {{ {body} }}")
+    model = parse(f"(float[1,8] x) => (y) <float c = {{41}}> {{ {body} }}", 18)
     feed = {"x": np.array([values], np.float32)}
     result = rewriter.rewrite(model, f"opencv-{release}", opset=opset, verify=False)
     ((got,),) = opencv[release].run(result, [feed])
@@ -128,6 +130,51 @@ def test_a_newer_target_leaves_alone_what_it_computes():
         True,
         True,
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "constants", "body"),
+    [
+        ("4.7", "int64[2] i = {3, -1}", "y = Gather<axis = 1>(x, i)"),
+        ("4.7", "int64[1] one = {1}, int64[1] end = {99}, int64[1] two = {2}", "y = Slice(x, one, end, two, two)"),
+        ("4.7", "", "m = Mish(x) y = Greater(m, x)"),
+        ("4.8", "int64[3] sizes = {7, 100, 5}", "a, b, c = Split<axis = -1>(x, sizes) y = Concat<axis = 3>(c, a, b)"),
+        ("4.8", "float[112] gain = {?}", "n = LayerNormalization(x, gain) y = Gelu(n)"),
+        ("4.8", "float c = {0.5}", "g = Less(x, c) y = Where(g, c, x)"),
+        ("4.8", "int64[1] axis = {-4}", "s = Squeeze(x, axis) y = Unsqueeze(s, axis)"),
+        ("4.10", "int64[2] axes = {1, -1}", "y = ReduceMean<keepdims = 0>(x, axes)"),
+        ("4.10", "int64[1] axis = {2}, int64[4] s = {2, 1, 3, 1}", "m = ReduceMin(x, axis) y = Expand(m, s)"),
+    ],
+)
+def test_what_a_release_has_learnt_is_left_alone_from_then_on(first, constants, body, opencv):
+    model = parse(f"(float[1,16,40,112] x) => (y) <{constants}> {{ {body} }}", 20)  # Large enough for several threads.
+    start = LINES.index(f"opencv-{first}")
+    assert not rewriter.check(model, LINES[start - 1]).fits
+    for target in LINES[start:]:
+        assert assert_fitted(model, target, opencv) == model
+
+
+@pytest.mark.parametrize("name", ["gelu", "tanh_gelu", "layer_norm", "swish", "attention", "divided_attention"])
+def test_a_true_idiom_is_left_to_be_merged(name, opencv):
+    model = idiom(name)
+    assert assert_fitted(model, "opencv-5.1", opencv) == model
+
+
+def test_a_residual_block_is_left_to_be_merged(opencv):
+    conv = "Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
+    body = f"r = Relu(x) a = {conv}(r, w) t = Relu(a) b = {conv}(t, w) y = Add(b, r)"
+    model = parse(f"(float[1,2,5,6] x) => (y) <float[2,2,3,3] w = {{?}}> {{ {body} }}")
+    assert assert_fitted(model, "opencv-4.7", opencv) == model
+
+
+def test_a_resize_that_both_crops_and_antialiases_is_declined():
+    model = parse(
+        """(float[1,1,8,8] x) => (y) <float[8] roi = {0, 0, 0.2, 0.2, 1, 1, 0.9, 0.9}, int64[4] sizes = {1, 1, 3, 3}> {
+            y = Resize<mode = "linear", antialias = 1, coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, "", sizes) }""",
+        18,
+    )
+    with pytest.raises(rewriter.UnsupportedModelError, match="it both crops and antialiases"):
+        rewriter.rewrite(model, "opencv-4.5")
 
 
 @pytest.mark.parametrize(

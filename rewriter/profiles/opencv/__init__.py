@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...target import Evidence, Release, Target, limits_in, parse_release, spell_release
-from . import arithmetic, files, free_sizes, fusion, layout, tensors, windows
+from . import arithmetic, files, free_sizes, fusion, idioms, layout, tensors, windows
 from .calling import calling_advice
 from .operators import operators_in
 
@@ -35,7 +35,7 @@ RELEASES = [
         "5.1.0",
     ]
 ]
-_MODULES = (files, tensors, arithmetic, layout, windows, free_sizes, fusion)
+_MODULES = (files, tensors, arithmetic, layout, windows, free_sizes, fusion, idioms)
 LIMITS = tuple(limit for module in _MODULES for limit in limits_in(vars(module)))
 
 

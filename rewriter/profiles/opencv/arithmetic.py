@@ -11,6 +11,7 @@ from ...dims import Shape
 from ...extents import extent, may_be_infinite
 from ...graph import Node, Value
 from ...target import Effect, limit
+from .operators import REDUCTIONS
 from .tensors import adds_scalar, live_inputs
 
 ARITHMETIC = "Add Div Mul Sub Sum"
@@ -158,7 +159,7 @@ def matmul_operands(node: Node) -> bool:
     return a.is_constant or (b.rank != 2 if b.is_constant else a.shape[:-2] != b.shape[:-2])
 
 
-@limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", until="4.14")
+@limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", until="4.8")
 def reduction_form(node: Node) -> bool:
     """A reduction takes the height or width of an image, or everything, with `axes` and `keepdims` as attributes."""
     if node["axes"] is None:
@@ -166,6 +167,16 @@ def reduction_form(node: Node) -> bool:
     if node.opset >= (13 if node.op == "ReduceSum" else 18) or not node.writes("keepdims"):
         return True
     return node.inputs[0].rank != 4 or (node["axes"].data % 4).tolist() not in ([2], [3], [2, 3])
+
+
+@limit(Effect.WRONG, REDUCTIONS, since="4.10", until="4.14")
+def reduction_axes(node: Node) -> bool:
+    """A reduction takes everything, or one or two axes that are not all of size 1 and that leave a matrix or more."""
+    x, axes = node.inputs[0], node["axes"]
+    if axes is None:
+        return bool(node["noop_with_empty_axes"] or (node["keepdims"] and x.rank < 2))
+    is_trivial = all(x.shape[axis] == 1 for axis in axes.data)
+    return is_trivial or axes.size > 2 or axes.size == x.rank or node.output.rank < 2
 
 
 @limit(Effect.WRONG, "InstanceNormalization", until="4.8")
@@ -256,10 +267,16 @@ def matmul_constant_rank(node: Node) -> bool:
     return any(value.is_constant and value.rank != 2 for value in node.inputs)
 
 
-@limit(Effect.REFUSED, "LayerNormalization", since="4.14", until="4.14")
+@limit(Effect.REFUSED, "LayerNormalization", since="4.8", until="4.14")
 def layer_statistics(node: Node) -> bool:
     """LayerNormalization does not give its mean and its inverse deviation."""
     return len(node.outputs) > 1
+
+
+@limit(Effect.REFUSED, "LayerNormalization", since="4.8", until="4.14")
+def layer_weights(node: Node) -> bool:
+    """The scale and the bias of a LayerNormalization are not broadcast."""
+    return any(value.shape != node.inputs[0].shape[node["axis"] :] for value in node.inputs[1:])
 
 
 @limit(Effect.WRONG, "Max Mean Min Sum", since="4.14")
@@ -274,7 +291,7 @@ def crossed_bounds(node: Node) -> bool:
     return bool(node["min"] and node["max"] and extent(node["min"]).high > extent(node["max"]).low)
 
 
-@limit(Effect.WRONG, "Gelu", since="4.14", until="4.14")
+@limit(Effect.WRONG, "Gelu", since="4.8", until="4.14")
 def gelu_approximation(node: Node) -> bool:
     """`approximate` is ignored."""
     return bool(node["approximate"] != "none")

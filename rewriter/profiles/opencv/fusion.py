@@ -7,13 +7,14 @@ import numpy as np
 from ...graph import Node, Value
 from ...target import Effect, Scope, limit
 from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
-from .operators import FUNCTIONS
+from .operators import COMPARISONS, FUNCTIONS
 from .tensors import live_inputs
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
-_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu PRelu Reciprocal Relu Sigmoid Tanh {FUNCTIONS}"
-_MAKE_LAYERS = frozenset((*ARITHMETIC.split(), "Concat", "Max", "Mean", "Min", "Pow"))
+_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu Gelu Mish PRelu Reciprocal Relu Shrink Sigmoid Sign Tanh {FUNCTIONS}"
+_MAKE_LAYERS = frozenset(f"{ARITHMETIC} {COMPARISONS} Concat Max Mean Min Pow Where".split())
 _BLANKS = ("Cast", "Dropout", "Identity")
+_LONGEST_BLOCK = 16
 _LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
 
 
@@ -113,7 +114,8 @@ def weights_also_an_operand(value: Value, reader: Node) -> bool:
     """Some operators turn a constant into a layer, and others can then no longer read it as weights."""
     if not value.is_constant or value.uses < 2 or reader.op in _MAKE_LAYERS:
         return False
-    return value.dtype.kind == "f" and any(other.op != reader.op for other in value.readers)
+    roles = {(other.op, other.inputs[0] is value) for other in value.readers}
+    return value.dtype.kind == "f" and len(roles) > 1
 
 
 @limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, until="4.14")
@@ -135,22 +137,6 @@ def large_steps_merged(value: Value, reader: Node) -> bool:
     return bool(is_merged) and any(map(_has_large_constant, (reader, *chain)))
 
 
-@limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.5.5")
-def taken_for_celu(value: Value, reader: Node) -> bool:
-    """Div, Elu and Mul in a row are taken for a Celu, which crashes the importer."""
-    elu = value.producer
-    quotient = elu.inputs[0].producer if elu and elu.op == "Elu" else None
-    return bool(quotient and quotient.op == "Div" and reader.inputs[1] is value)
-
-
-@limit(Effect.REFUSED, "Cast", scope=Scope.EDGE, until="4.8")
-def cast_after_constant_product(value: Value, reader: Node) -> bool:
-    """A Mul by a Constant node is merged into a Cast after it, even if others read it too."""
-    source = value.producer
-    factor = source.inputs[1].producer if source and source.op == "Mul" else None
-    return bool(factor and factor.op == "Constant" and (value.uses > 1 or value.is_output))
-
-
 @limit(Effect.WRONG, "BatchNormalization Div", scope=Scope.EDGE, until="4.6")
 def shared_constant(value: Value, reader: Node) -> bool:
     """The importer overwrites a divisor, a mean or a variance, which spoils it for its other readers."""
@@ -164,58 +150,6 @@ def output_read_further(value: Value) -> bool:
     return value.uses == 1 and value.producer is not None
 
 
-@limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.5.5")
-def taken_for_hard_swish(value: Value, reader: Node) -> bool:
-    """A Mul by a HardSigmoid is taken for a HardSwish, whatever the other factor is."""
-    gate = value.producer
-    if gate is None or gate.op != "HardSigmoid":
-        return False
-    return gate.inputs[0] not in reader.inputs or value.uses > 1 or value.is_output
-
-
-@limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.10")
-def taken_for_a_bias(value: Value, reader: Node) -> bool:
-    """A constant added to a MatMul becomes its bias, whatever its shape and whoever else reads the product."""
-    bias = constant_operand(reader)
-    if bias is None or value.producer is None or value.producer.op != "MatMul":
-        return False
-    return value.is_output or value.uses > 1 or bias.shape != value.shape[-1:]
-
-
-@limit(Effect.WRONG, "ReduceSum", scope=Scope.EDGE, since="4.5.5")
-def taken_for_softmax(value: Value, reader: Node) -> bool:
-    """The sum of an Exp is taken for part of a Softmax or LogSoftmax, whatever else is done with it."""
-    return value.producer is not None and value.producer.op == "Exp"
-
-
-@limit(Effect.WRONG, "Clip Div", scope=Scope.EDGE, since="5")
-def taken_for_normalize(value: Value, reader: Node) -> bool:
-    """A division by a ReduceL2 is taken for a normalization, whatever is divided."""
-    return value.producer is not None and value.producer.op == "ReduceL2"
-
-
-@limit(Effect.REFUSED, "Erf", scope=Scope.EDGE, since="4.8", until="4.8")
-def taken_for_gelu(value: Value, reader: Node) -> bool:
-    """The Erf of a quotient is taken for part of a Gelu, even if others read the steps between."""
-    steps = [value, reader.output]
-    while len(steps) < 4 and steps[-1].uses == 1:
-        steps.append(steps[-1].readers[0].output)
-    is_shared = any(step.uses > 1 or (step.is_output and step.uses) for step in steps)
-    return value.producer is not None and value.producer.op == "Div" and is_shared
-
-
-@limit(Effect.REFUSED, "Pow", scope=Scope.EDGE, since="4.8", until="4.8")
-def taken_for_layer_norm(value: Value, reader: Node) -> bool:
-    """The square of x less its mean is taken for part of a LayerNormalization, even if others read the steps."""
-    mean = value.producer.inputs[1] if value.producer and value.producer.op == "Sub" else None
-    if mean is None or mean.producer is None or mean.producer.op != "ReduceMean":
-        return False
-    steps = [mean, reader.output]
-    while len(steps) < 7 and steps[-1].uses == 1:
-        steps.append(steps[-1].readers[0].output)
-    return value.uses > 2 or value.is_output or any(step.uses > 1 or (step.is_output and step.uses) for step in steps)
-
-
 @limit(Effect.WRONG, "Softmax", scope=Scope.EDGE, since="5")
 def negative_scale_before_softmax(value: Value, reader: Node) -> bool:
     """A factor moves into the Softmax after it, which then overflows if the factor is negative."""
@@ -224,3 +158,45 @@ def negative_scale_before_softmax(value: Value, reader: Node) -> bool:
         source = source.inputs[0].producer
     factor = constant_operand(source) if source and source.op in ("Div", "Mul") else None
     return factor is not None and factor.size == 1 and factor.data.item() < 0
+
+
+def _residual(value: Value, reader: Node) -> tuple[Node, Value] | None:
+    """The Conv that makes the value, and the other term of the sum, if the Conv may add itself onto that in place."""
+    chain = _absorbers(value)
+    other = reader.inputs[reader.inputs[0] is value]
+    is_fused = chain and chain[-1].op == "Conv" and all(node.op not in ARITHMETIC.split() for node in chain)
+    return (chain[-1], other) if is_fused and other.shape == value.shape else None
+
+
+def _runs_before(node: Node) -> set[Node]:
+    """Some of the nodes that this one depends on: as many as a residual block has."""
+    found: set[Node] = set()
+    nearest = {node}
+    for _ in range(_LONGEST_BLOCK):
+        nearest = {value.producer for step in nearest for value in step.inputs if value.producer} - found
+        found |= nearest
+    return found
+
+
+@limit(Effect.WRONG, "Add", scope=Scope.EDGE, since="4.7", until="4.7")
+def residual_still_needed(value: Value, reader: Node) -> bool:
+    """A Conv adds its result onto the other term of a sum in place, even if that is an input or is read later."""
+    if (found := _residual(value, reader)) is None:
+        return False
+    convolution, other = found
+    if other.is_constant:
+        return other.uses > 1
+    return other.is_output or other.producer is None or not set(other.readers) <= {reader, *_runs_before(convolution)}
+
+
+@limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.7", until="4.14")
+def residual_in_shared_buffer(value: Value, reader: Node) -> bool:
+    """A Conv adds its result onto the other term of a sum in place, even if a Concat or a Split makes that."""
+    found = _residual(value, reader)
+    return bool(found and found[1].producer and found[1].producer.op in ("Concat", "Split"))
+
+
+@limit(Effect.REFUSED, "Gather", scope=Scope.EDGE, since="4.7", until="4.14")
+def shared_indices(value: Value, reader: Node) -> bool:
+    """Constant indices become a layer of floats, which misleads their other readers."""
+    return value.is_constant and value.uses > 1 and value is reader.inputs[1]

@@ -18,7 +18,7 @@ def flatten_axis(node: Node) -> bool:
     return node["axis"] not in (1, 1 - node.inputs[0].rank)
 
 
-@limit(Effect.REFUSED, "Squeeze Unsqueeze", until="4.14")
+@limit(Effect.REFUSED, "Squeeze Unsqueeze", until="4.7")
 def squeeze_axes(node: Node) -> bool:
     """`axes` must be an attribute and count from the front, and Unsqueeze takes only one."""
     axes = node["axes"]
@@ -27,16 +27,47 @@ def squeeze_axes(node: Node) -> bool:
     return node.op == "Unsqueeze" and axes.size > 1
 
 
+@limit(Effect.REFUSED, "Squeeze Unsqueeze", since="4.8", until="4.14")
+def squeeze_form(node: Node) -> bool:
+    """`axes` must be given, and Unsqueeze takes only one."""
+    return node["axes"] is None or (node.op == "Unsqueeze" and node["axes"].size > 1)
+
+
+@limit(Effect.WRONG, "Gather", since="4.7", until="4.14")
+def gather_from_vector(node: Node) -> bool:
+    """A constant vector becomes a matrix of one column, so what is gathered from it has an axis too many."""
+    return node.inputs[0].rank < 2
+
+
+@limit(Effect.REFUSED, "Gather", since="4.7", until="4.14")
+def gather_from_row(node: Node) -> bool:
+    """A matrix of one row keeps the stride of a larger buffer that it reuses, which Gather takes for its length."""
+    x = node.inputs[0]
+    return not x.is_constant and x.rank == 2 and x.shape[0] == 1
+
+
+@limit(Effect.REFUSED, "Expand", since="4.10", until="4.14")
+def expanded_column(node: Node) -> bool:
+    """The last axis of an Expand cannot have the size 1."""
+    return node.output.shape[-1:] == (1,)
+
+
 @limit(Effect.WRONG, "Concat", until="4.14")
 def constant_part(node: Node) -> bool:
     """Concat takes no constant."""
     return any(value.is_constant for value in node.inputs)
 
 
-@limit(Effect.REFUSED, "Slice", until="4.14")
+@limit(Effect.REFUSED, "Slice", until="4.6")
 def slice_step(node: Node) -> bool:
     """The step must be 1."""
     return bool(node["steps"] and (node["steps"].data != 1).any())
+
+
+@limit(Effect.REFUSED, "Slice", since="4.7", until="4.14")
+def backward_slice(node: Node) -> bool:
+    """The step must be positive."""
+    return bool(node["steps"] and (node["steps"].data < 0).any())
 
 
 @limit(Effect.REFUSED, "Slice", until="4.6")
@@ -48,7 +79,7 @@ def slice_bounds(node: Node) -> bool:
     return bool(axes != list(range(axes[0], axes[-1] + 1)) or axes[0] < 0 or (node["starts"].data < 0).any())
 
 
-@limit(Effect.WRONG, "Split", until="4.14")
+@limit(Effect.WRONG, "Split", until="4.7")
 def split_form(node: Node) -> bool:
     """Split makes two parts or equal ones, along an axis that is spelt out, with the sizes as an attribute."""
     if not node.writes("axis") or (node.is_verbatim and node["axis"] < 0) or (node["split"] and node.opset >= 13):
@@ -57,6 +88,13 @@ def split_form(node: Node) -> bool:
         return True
     is_even = len({part.shape for part in node.outputs}) == 1
     return len(node.outputs) < 2 or not (is_even or (len(node.outputs) == 2 and node["split"]))
+
+
+@limit(Effect.REFUSED, "Split", since="4.8", until="4.14")
+def split_parts(node: Node) -> bool:
+    """Split makes two or more parts, none of them empty, which are equal unless their sizes are given."""
+    is_even = len({part.shape for part in node.outputs}) == 1
+    return len(node.outputs) < 2 or any(0 in part.shape for part in node.outputs) or not (is_even or node["split"])
 
 
 @limit(Effect.REFUSED, "Pad", until="4.14")
@@ -104,11 +142,3 @@ def space_to_depth_order(node: Node) -> bool:
 def crop_and_copy(node: Node) -> bool:
     """Padding that copies elements takes them from before the cropping."""
     return node["mode"] != "constant" and bool((node["pads"].data < 0).any())
-
-
-@limit(Effect.REFUSED, "Reshape", since="5")
-def inferred_head_count(node: Node) -> bool:
-    """Attention is merged into one layer, which takes a -1 in the shape of its heads for their number."""
-    source, shape = node.inputs[0].producer, node["shape"]
-    is_projection = source is not None and source.op in ("Add", "MatMul") and shape.is_constant and shape.size == 4
-    return is_projection and -1 in shape.data[2:]

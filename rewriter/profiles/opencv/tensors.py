@@ -8,39 +8,15 @@ from ...extents import extent
 from ...graph import Node, Value
 from ...opsets import spell, written_inputs
 from ...target import Effect, limit
+from .operators import COMPARISONS
 
 _MOVES = frozenset("""Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze""".split())
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
 _TAKE_INTEGERS = frozenset(
-    [
-        "Add",
-        "And",
-        "ArgMax",
-        "ArgMin",
-        "Equal",
-        "Expand",
-        "Gather",
-        "Greater",
-        "GreaterOrEqual",
-        "IsInf",
-        "IsNaN",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Min",
-        "Mul",
-        "Not",
-        "Or",
-        "ScatterND",
-        "Sub",
-        "Tile",
-        "TopK",
-        "Unique",
-        "Where",
-        "Xor",
-    ]
+    f"""{COMPARISONS} Add And ArgMax ArgMin Expand Gather IsInf IsNaN Max Min Mul Not Or ScatterND Sub Tile TopK Unique
+    Where Xor""".split()
 )
-_TAKE_SEVERAL_TENSORS = frozenset(("Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum"))
+_TAKE_SEVERAL_TENSORS = frozenset(f"{COMPARISONS} Add Concat Div Gather MatMul Max Mean Min Mul Sub Sum Where".split())
 
 
 def live_inputs(node: Node) -> list[Value]:
@@ -74,7 +50,11 @@ def absent_input(node: Node) -> bool:
 
 @limit(Effect.WRONG, until="4.14")
 def element_type(node: Node) -> bool:
-    """All arithmetic is float32. Integers and booleans can only be moved about, as floats."""
+    """All arithmetic is float32. Integers and booleans can only be moved about or select, as floats."""
+    if node.op in ("Gather", "Where"):
+        return node.output.dtype != np.float32 or (node.op == "Where" and node.inputs[0].is_constant)
+    if node.op in COMPARISONS.split():
+        return node.inputs[0].dtype != np.float32
     allowed = "iub" if node.op in _MOVES else ""
     return any(value.dtype != np.float32 and value.dtype.kind not in allowed for value in _live_tensors(node))
 
