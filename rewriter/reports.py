@@ -31,6 +31,11 @@ def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
     return list(groups.values())
 
 
+def printable(text: object) -> str:
+    """With line breaks and escape sequences spelt out, so that a name from a model stays text."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
     return ", ".join(map(repr, names[:_EXAMPLES])) + more
@@ -41,7 +46,7 @@ def name_group(group: list[Blocker]) -> str:
 
 
 def explain(blockers: Iterable[Blocker]) -> str:
-    return "\n".join(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip() for g in by_cause(blockers))
+    return "\n".join(printable(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip()) for g in by_cause(blockers))
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class CheckReport:
     """True if the model fits as it is."""
 
     target: str
+    evidence: str  # "ran" if the target rests on runs of the real backend.
     fits: bool
     mendable: bool  # Whether `rewrite` can make it fit.
     blockers: tuple[Blocker, ...]
@@ -99,8 +105,11 @@ class Verification:
 @dataclass(frozen=True)
 class RewriteReport:
     target: str | None
+    evidence: str | None  # "ran" if the target rests on runs of the real backend.
     changed: bool
     nodes: tuple[int, int]  # Before and after.
+    weight_bytes: tuple[int, int]
+    arithmetic: tuple[int, int] | None  # Operations in one run. None if sizes are free, or nothing was lowered.
     opset: tuple[int | None, int | None]
     applied: dict[str, int]  # How often each rule and pass fired.
     exactness: str  # The weakest class among them.
@@ -125,3 +134,34 @@ class ModelSummary:
     producer: str
     operators: dict[str, int]
     weight_bytes: int
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    role: str  # "pre", "core" or "post"
+    file: str
+    nodes: int
+    inputs: tuple[TensorSummary, ...]
+    outputs: tuple[TensorSummary, ...]
+    sources: dict[str, str]  # For each input: the role of the part that gives it, or "input".
+
+
+@dataclass(frozen=True)
+class SplitReport:
+    target: str | None
+    parts: tuple[PartSummary, ...]
+    outputs: tuple[str, ...]  # The original's, in order.
+    share_in_core: float  # Of the arithmetic.
+    causes: tuple[Blocker, ...]  # What had to stay outside the core.
+    notices: tuple[str, ...]
+    verification: Verification | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Whether a rule applies at a node and, if not, why."""
+
+    node: str
+    op: str
+    applies: bool
+    reason: str
