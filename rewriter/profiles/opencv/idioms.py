@@ -9,7 +9,8 @@ from __future__ import annotations
 from functools import cache
 
 from ...graph import Node, Value
-from ...pattern import Bindings, Call, match, parse
+from ...matching import Bindings, match
+from ...pattern import Call, parse
 from ...target import Effect, Scope, limit
 from .arithmetic import constant_operand
 
@@ -17,11 +18,12 @@ from .arithmetic import constant_operand
 @cache
 def _pattern(text: str) -> Call:
     """In these patterns, `...` stands for any further inputs and attributes, and `c_name` for a constant."""
-    return parse(text.replace("...", "*_, **_"))
+    (root,) = parse(text.replace("...", "*_, **_"))
+    return root
 
 
 def _found(root: Node, *patterns: str) -> Bindings | None:
-    return next((bound for text in patterns for bound in match(_pattern(text), root, {})), None)
+    return next((bound for text in patterns for bound in match(_pattern(text), root, {}, None)), None)
 
 
 def _resembles(value: Value, root: Node, *patterns: str) -> bool:
