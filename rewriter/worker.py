@@ -41,12 +41,12 @@ def work(library: Any, numpy: Any, folder: Path) -> None:
         numpy.savez(str(folder / f"result{index}.npz"), *run(job["outputs"], feed))
 
 
-def answer(library: Any, numpy: Any, folder: Path) -> None:
+def attempt(library: Any, numpy: Any, folder: Path) -> dict[str, str]:
     try:
         work(library, numpy, folder)
-        say()
     except Exception as error:
-        say(error=str(error) or repr(error))
+        return {"error": str(error) or repr(error)}
+    return {}
 
 
 def main(module: str, memory: int) -> None:
@@ -63,15 +63,19 @@ def main(module: str, memory: int) -> None:
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     say(version=library.__version__)
     for line in sys.stdin:
+        folder = Path(json.loads(line))
         # A model that is misread can corrupt memory without a crash, so no process runs two.
         if sys.platform != "linux":
-            return answer(library, numpy, Path(json.loads(line)))
+            return say(**attempt(library, numpy, folder))
+        # Only the parent answers: the child may crash after its last word, which would make two answers.
         if os.fork() == 0:
-            answer(library, numpy, Path(json.loads(line)))
+            (folder / "outcome.json").write_text(json.dumps(attempt(library, numpy, folder)))
             os._exit(0)
         status = os.wait()[1]
         if status:
             say(error=f"it ended abruptly, with status {-os.WTERMSIG(status) or os.WEXITSTATUS(status)}")
+        else:
+            say(**json.loads((folder / "outcome.json").read_text()))
 
 
 if __name__ == "__main__":

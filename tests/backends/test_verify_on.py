@@ -103,6 +103,14 @@ def test_the_run_after_a_crash_works(fake_opencv):
         assert backend.run(RELU, [{"x": np.ones((2, 3))}])[0][0].sum() == 6
 
 
+def test_a_crash_in_freeing_a_refused_model_is_not_blamed_on_the_next(fake_opencv):
+    fake_opencv("return [self.value] if self.value.sum() else [setattr(Net, '__del__', lambda _: os._exit(3)), 1 / 0]")
+    with Backend("opencv", sys.executable) as backend:
+        with pytest.raises(BackendFailure, match="status 3"):
+            backend.run(RELU, [{"x": np.zeros((2, 3))}])
+        assert backend.run(RELU, [{"x": np.ones((2, 3))}])[0][0].sum() == 6
+
+
 def test_a_python_without_the_backend_is_a_usage_error(opencv):
     with pytest.raises(UsageError, match="No module named 'onnxruntime'"):
         verify(RELU, on="onnxruntime", python=opencv.python("4.5.1"))
