@@ -28,7 +28,9 @@ def main(feed: str, paths: list[str]) -> None:
             runs += 1
         return spent / runs
 
-    rounds = [list(map(seconds_per_run, nets)) for _ in range(_ROUNDS)]  # In turns, so that a busy spell hits all alike.
+    rounds = [
+        list(map(seconds_per_run, nets)) for _ in range(_ROUNDS)
+    ]  # In turns, so that a busy spell hits all alike.
     print(*(min(times) for times in zip(*rounds)))  # noqa: B905  Python 3.9 has no `strict`.
 
 

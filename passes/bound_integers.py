@@ -1,13 +1,9 @@
 """On a backend that holds integers as floats, finds the inputs for which no integer is rounded."""
 
 from rewriter import Node
-from rewriter.extents import extents_assuming
+from rewriter.extents import SMALLEST_USEFUL_BOUND, extents_assuming
 from rewriter.graph import Graph
 from rewriter.job import Job
-from rewriter.reports import Blocker
-from rewriter.target import Effect, Evidence
-
-SMALLEST_USEFUL_BOUND = 1 << 11  # A model that is exact only for smaller inputs is refused.
 
 
 def run(graph: Graph, job: Job) -> int:
@@ -18,23 +14,8 @@ def run(graph: Graph, job: Job) -> int:
     bound = largest
     while (overflowing := _overflowing(nodes, bound, largest)) and bound > SMALLEST_USEFUL_BOUND:
         bound //= 2
-    reason = f"It may give integers past {largest:,}, which the backend would round."
-    advice = "Keep the numbers smaller, or compute this part outside the model."
     for node in overflowing:
-        name = node.output.name
-        job.blockers.append(
-            Blocker(
-                node.name or name,
-                node.op,
-                name,
-                "large_integers",
-                reason,
-                Effect.WRONG,
-                Evidence.RAN,
-                advice,
-                origin=node.origin,
-            )
-        )
+        job.block_large_integers(node)
     if bound < largest:
         job.notices.append(
             f"Integer arithmetic is exact while integer inputs, and floats cast to integers, "

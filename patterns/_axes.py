@@ -58,7 +58,7 @@ def _measured(x: Value, size: Dim) -> Value | None:
 def transpose(x: Value, perm: Iterable[int]) -> Value:
     perm = list(perm)
     if x.is_constant:
-        return Value.of(x.data.transpose(perm))
+        return x if perm == sorted(perm) else Value.of(x.data.transpose(perm))
     moved = [axis for axis in perm if x.shape[axis] != 1]
     if moved == sorted(moved) and (x.is_static or perm == sorted(perm)):
         return reshape(x, [x.shape[axis] for axis in perm])

@@ -1,10 +1,12 @@
 """Activations, from Relu, Clip, Sigmoid and arithmetic."""
 
+import math
+
 import numpy as np
 
 from rewriter import Value, op, require, rule
 
-from ._numbers import LARGEST, odd_polynomial, require_float32
+from ._numbers import ATANH_OF_ERF, LARGEST, odd_polynomial, require_float32
 
 
 @rule("Clip(x, low, high)", stage="simplify")
@@ -116,3 +118,30 @@ def tanh_of_softplus(x: Value) -> Value:
 def mish_by_sigmoids(x: Value) -> Value:
     """mish(x) = x * (1 - s * s) / (1 + s * s) with s = sigmoid(-x)."""
     return x * _tanh_of_softplus(x)
+
+
+@rule("HardSigmoid(x, alpha=alpha, beta=beta)")
+def hard_sigmoid_by_clip(x: Value, alpha: float, beta: float) -> Value:
+    """HardSigmoid(x) = Clip(alpha * x + beta, 0, 1)."""
+    return op.Clip(x * alpha + beta, 0, 1)
+
+
+@rule("HardSwish(x)")
+def hard_swish_by_gate(x: Value) -> Value:
+    """HardSwish(x) = x * HardSigmoid(x), with a slope of 1/6."""
+    return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@rule("Gelu(x, approximate='none')")
+def gelu_by_erf(x: Value) -> Value:
+    """Gelu(x) = x * (erf(x / sqrt(2)) + 1) / 2."""
+    return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+@rule("Gelu(x, approximate=form)")
+def gelu_by_sigmoid(x: Value, form: str) -> Value:
+    """Either Gelu is x * (tanh(p(x)) + 1) / 2 for an odd polynomial p, and that is x * sigmoid(2 * p(x))."""
+    require_float32(x)
+    exact = [coefficient / math.sqrt(2) ** (2 * n + 1) for n, coefficient in enumerate(ATANH_OF_ERF)]
+    inner = exact if form == "none" else [math.sqrt(2 / math.pi) * factor for factor in (1, 0.044715)]
+    return x * op.Sigmoid(odd_polynomial(x, [2 * coefficient for coefficient in inner]))

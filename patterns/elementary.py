@@ -6,10 +6,8 @@ from rewriter import Array, Node, Value, op, require, rule
 from rewriter.extents import extent
 
 from ._axes import narrow, pad, reshape
-from ._numbers import as_float, nearest_whole, odd_polynomial, require_float32, step
+from ._numbers import ATANH_OF_ERF, as_float, nearest_whole, odd_polynomial, require_float32, step
 
-# Fitted by reweighted least squares. The tanh of this odd polynomial is within 6e-8 of erf everywhere.
-_ERF = (1.12837971, 0.102765481, -1.8438372e-4, -6.25719545e-4, 8.97125748e-5, -5.98568835e-6, 1.58960078e-7)
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _ARCTANGENT = [(-1) ** n / (2 * n + 1) for n in range(8)]
 # The first parts have so few bits that their whole multiples are exact.
@@ -83,7 +81,7 @@ def log_by_refinement(x: Value) -> Value:
 def erf_by_tanh(x: Value) -> Value:
     """erf(x) is the tanh of an odd polynomial, to within 3e-7."""
     require_float32(x)
-    return op.Tanh(odd_polynomial(x, _ERF))
+    return op.Tanh(odd_polynomial(x, ATANH_OF_ERF))
 
 
 @rule("(Sin | Cos)(x)")

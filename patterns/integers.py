@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.extents import extent, limits_of
+from rewriter.extents import LARGEST_EXACT_INTEGER, extent, limits_of
 from rewriter.schemas import signature
 
 from ._numbers import (
-    LARGEST_EXACT_INTEGER,
     as_float,
     cast,
     require_float32,

@@ -1,8 +1,10 @@
 """Softmax and the normalizations."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from rewriter import Node, Value, op, require, rule
+from rewriter import Node, Value, op, rebuild, require, rule
 from rewriter.dims import Size, product
 
 from ._axes import expand, move_axis, pad_axis, per_channel, reshape
@@ -42,6 +44,12 @@ def layer_norm_by_instance_norm(
         return None
     scaled = _standardized(x, product(x.shape[:axis]), epsilon) * scale
     return scaled + bias if bias else scaled
+
+
+@rule("LayerNormalization(x, scale, **_)", exactness="exact")
+def layer_norm_with_bias(node: Node, x: Value, scale: Value) -> Sequence[Value]:
+    """No bias is a bias of zeros."""
+    return rebuild(node, x, scale, np.zeros(scale.sizes))
 
 
 @rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")

@@ -137,3 +137,22 @@ def quantize_by_own_range(x: Value) -> tuple[Value, Value, Value]:
     middle = op.Clip(op.Round(op.Clip(below / scale, 0, 255)), 0, 255)
     scale, zero = reshape(scale, []), op.Cast(reshape(middle, []), to=np.uint8)
     return op.QuantizeLinear(x, scale, zero), scale, zero
+
+
+@rule(
+    "(DequantizeLinear | ConvInteger | MatMulInteger | QLinearConv | QLinearMatMul)(*operands, **_)",
+    exactness="exact",
+    stage="prepare",
+)
+def unsigned_weights(node: Node, *operands: Value | None) -> Value:
+    """Signed weights equal unsigned ones that are 128 higher, like their zero point."""
+    at, zero_at = (0, 2) if node.op == "DequantizeLinear" else (3, 5) if node.op.startswith("QLinear") else (1, 3)
+    inputs: list[object] = [*operands, *[None] * (zero_at + 1 - len(operands))]
+    weights, zero = node.inputs[at], inputs[zero_at]
+    require(weights.is_constant and weights.dtype == np.int8 and weights.rank > 1)
+    require(at == 0 or node.inputs[0].dtype == np.uint8)
+    signed_zero = zero.data if isinstance(zero, Value) else np.zeros(node.inputs[1].sizes if at == 0 else (), np.int8)
+    inputs[at], inputs[zero_at] = (
+        Value.of(np.asarray(data.view(np.uint8) ^ 128)) for data in (weights.data, signed_zero)
+    )
+    return rebuild(node, *inputs)[0]

@@ -11,13 +11,13 @@ import numpy as np
 from rewriter import Node, Value, op, require, rule
 from rewriter.builder import Operator, emit
 from rewriter.dims import product
-from rewriter.extents import extent
+from rewriter.extents import LARGEST_EXACT_INTEGER, extent
 from rewriter.folding import require_constant_size
 from rewriter.graph import Absent, Array
 
 from ._axes import move_axis, reshape
 from ._contrib import biased
-from ._numbers import LARGEST_EXACT_INTEGER, as_float, require_float32
+from ._numbers import as_float, require_float32
 
 _PRECISE_LEVELS = (0, 1)  # Of MatMulNBits. The others let a kernel narrow its first operand.
 

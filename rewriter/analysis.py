@@ -22,7 +22,8 @@ from .target import Effect, Evidence, Limit, Scope, Target
 from .versions import default_opset
 
 
-def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
+def find_blockers(file: ModelFile, target: Target, model: Model | None = None) -> Iterator[Blocker]:
+    """`model` saves reading the file again. It is changed once a blocker has been taken from here."""
     target = target.for_model(file.proto)
     if target.max_opset and (opset := default_opset(file.proto) or 0) > target.max_opset:
         reason = f"Its opset is {opset}, and the target reads up to {target.max_opset}."
@@ -33,7 +34,7 @@ def find_blockers(file: ModelFile, target: Target) -> Iterator[Blocker]:
     for limit in target.limits:
         if limit.scope is Scope.MODEL and limit.is_exceeded(file):
             yield _blocker(limit, "model")
-    model = Model(file.proto, Pins(weights=target.ignores_overrides))
+    model = model or Model(file.proto, Pins(weights=target.ignores_overrides))
     if problem := _irregularity(file.proto.graph, model.graph):
         reason = f"It is not strictly valid ONNX, which a backend may mind: {problem}."
         yield _blocker(Limit("irregular", reason, Effect.UNTESTED, Evidence.INFERRED), "model")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -139,11 +141,24 @@ def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Block
             yield hint("float_types", reason, "With --allow-approximate, that becomes float32.")
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Almost all that an attempt builds lives to its end, so looking for garbage meanwhile only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def start(file: ModelFile, request: Request) -> Job:
     rules = list(filter(request.allows, builtin_rules()))
     return Job(Model(file.proto, request.pins), None, request.observe, rules=rules, disabled=request.disabled)
 
 
+@_without_collection()
 def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcome:
     """Concedes nothing. Unless something `is_asked` for, a model that fits is left alone."""
     job, steps = start(file, request), list(filter(request.allows, request.rules))
@@ -153,7 +168,8 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcom
         _apply_in_all_scopes(job, model.graph, steps)
     is_restamped = bool(request.opset) and (request.opset, oldest_ir(file.proto)) != _stamp(file.proto)
     is_asked = bool(is_asked or job.applied or request.pins.shapes or request.pins.values or is_restamped)
-    if not is_asked and not (request.target and any(find_blockers(file, request.target))):
+    as_read = model if request.pins.weights == target.ignores_overrides else None
+    if not is_asked and not (request.target and any(find_blockers(file, request.target, as_read))):
         model.frozen.clear()
         return Outcome(job, request.pins, None)
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
@@ -169,6 +185,9 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcom
         return Outcome(job, request.pins, None, [too_large])
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
     if blockers := list(find_blockers(ModelFile(proto), target)):
+        if tidied := {rule.name for rule in job.rules if rule.stage == "tidy"}.intersection(job.applied):
+            # Tidying keeps each node legal, but can bring together neighbours that nothing parts.
+            return attempt(file, replace(request, disabled=request.disabled | tidied), is_asked)
         origins = {value.name: node.origin for node in model.graph for value in node.outputs}
         traced = (replace(blocker, origin=origins.get(blocker.origin, "")) for blocker in blockers)
         return Outcome(job, request.pins, None, [_advised(blocker, job.advice) for blocker in traced])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from .dims import is_static
 from .errors import Declined
 from .graph import Array, Node, Value
+from .inference import fingerprint
 from .opsets import spell
 from .runtime import RuntimeRefusal, Session
 from .schemas import NEWEST_OPSET, signature
@@ -24,6 +25,10 @@ RANDOM = frozenset(
 )  # fmt: skip
 # These have no inferable output size, but give no more than a few bytes for each that they read.
 _BOUNDED_BY_THEIR_INPUT = ("Compress", "NonZero", "Unique")
+_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_MAX_REMEMBERED, _MAX_REMEMBERED_ELEMENTS = 4096, 256
+
+_results: dict[Hashable, list[Array | None]] = {}
 
 
 def is_foldable(node: Node) -> bool:
@@ -56,11 +61,26 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
         info = np.iinfo(node.output.dtype if node.output.dtype.kind == "i" else np.int64)
         if all(info.min <= entry <= info.max for entry in node.output.entries.flat):
             return [Value.of(node.output.entries.astype(node.output.dtype))]
+    if node.op in _VIEWS and node.output.is_static:
+        return [Value.of(node.inputs[0].data.reshape(node.output.sizes))]
     outputs = [value for value in node.outputs if not value.is_absent]
     if node.op not in _BOUNDED_BY_THEIR_INPUT:
         growth = _bytes(outputs) > _bytes([value for value in node.inputs if not value.is_absent])
         require_constant_size(_bytes(outputs) if growth else 0, limit)
-    return [None if data is None else Value.of(data) for data in evaluate(node, {})]
+    return [None if data is None else Value.of(data) for data in _evaluate_once(node)]
+
+
+def _evaluate_once(node: Node) -> list[Array | None]:
+    """Models repeat their blocks, and a session costs a thousand times what a small constant does."""
+    operands = [value for value in (*node.inputs, *node.outputs) if not value.is_absent]
+    if not all(v.is_static and v.size <= _MAX_REMEMBERED_ELEMENTS and v.dtype.kind != "O" for v in operands):
+        return evaluate(node, {})
+    key = fingerprint(node), *(value.data.tobytes() for value in node.inputs if not value.is_absent)
+    if key not in _results:
+        if len(_results) > _MAX_REMEMBERED:
+            _results.clear()
+        _results[key] = evaluate(node, {})
+    return _results[key]
 
 
 def _bytes(values: Sequence[Value]) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 import numpy as np
 import onnx
@@ -23,6 +24,8 @@ from .weights import decode, is_external
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "Value | Array | np.generic | float"
+
+_MAX_KEPT_ELEMENTS = 1 << 20
 
 _serials = itertools.count()
 
@@ -47,6 +50,7 @@ class Value(Variable):
     other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
     stored: onnx.TensorProto | onnx.SparseTensorProto | None = None  # The constant, as the file holds it.
     entries: Array | None = None  # The content of a small integer tensor; some of it may be Dims.
+    is_absent = False
     is_constant = False
     is_output = False
     uses = 0  # How many operands of live nodes this is.
@@ -111,19 +115,17 @@ class Value(Variable):
     @property
     def data(self) -> Array:
         """The content of a constant."""
-        if self._data is None:
+        if (data := self._data) is None:
             if self.stored is None:
                 raise Declined("an operand is not constant")
-            self._data = decode(self.stored)
-        return self._data
+            data = self._data = decode(self.stored)
+            if data.size > _MAX_KEPT_ELEMENTS:
+                _forget_last_large(self)
+        return data
 
     @property
     def is_on_disk(self) -> bool:
         return isinstance(self.stored, onnx.TensorProto) and is_external(self.stored)
-
-    @property
-    def is_absent(self) -> bool:
-        return isinstance(self, Absent)
 
     @property
     def is_used(self) -> bool:
@@ -189,8 +191,21 @@ class Value(Variable):
     __str__ = __repr__
 
 
+_last_large: WeakSet[Value] = WeakSet()
+
+
+def _forget_last_large(newest: Value) -> None:
+    """Only one large tensor stays decoded, or all the weights would come to be in memory twice."""
+    for value in list(_last_large):
+        value._data = None if value.stored else value._data
+    _last_large.clear()
+    _last_large.add(newest)
+
+
 class Absent(Value):
     """Holds the place of an optional input or output that was left out."""
+
+    is_absent = True
 
 
 class Node(SurgeonNode):
@@ -216,6 +231,7 @@ class Node(SurgeonNode):
     is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
     lineage: tuple[str, ...] = ()  # The rules that led to it.
     origin = ""  # The first output of the main graph's node that it comes from, as the source has it.
+    spelt: tuple[int, Any] | None = None  # How it was last spelt, and for which opset.
     position = 0  # Never less than that of the node before it.
     before: Node
     after: Node
@@ -223,7 +239,12 @@ class Node(SurgeonNode):
     def __init__(
         self, op: str, inputs: Sequence[Value], outputs: Sequence[Value], attrs: dict[str, Any], opset: int
     ) -> None:
-        super().__init__(op, attrs=attrs, inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
+        # Not by the base class, whose self-synchronizing lists cost more than all else in reading a node.
+        self.op, self.name, self.attrs, self.inputs, self.outputs = op, "", attrs, list(inputs), list(outputs)
+        for value in inputs:
+            value.outputs.append(self)
+        for value in outputs:
+            value.inputs.append(self)
         self.opset = opset
         self.body_opset = opset  # The opset of its subgraphs, which are moved on their own.
         self.serial = next(_serials)
@@ -231,7 +252,7 @@ class Node(SurgeonNode):
     @property
     def operands(self) -> list[Value]:
         """The node's own inputs, without what its subgraphs capture."""
-        return self.inputs[: len(self.inputs) - len(self.captures)]
+        return self.inputs[: -len(self.captures) or None]
 
     @property
     def captured(self) -> list[Value]:
@@ -375,7 +396,7 @@ class Graph:
 
     def rewire(self, reader: Node, index: int, new: Value) -> None:
         old = reader.inputs[index]
-        list.__setitem__(reader.inputs, index, new)
+        reader.inputs[index], reader.spelt = new, None
         new.outputs.append(reader)
         old.uses, new.uses = old.uses - 1, new.uses + 1
         if old.is_constant and not old.is_used:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .dims import Dim, Size
+from .dims import Dim, Shape, Size
 from .errors import Declined, InvalidModelError
 from .graph import Graph, Node, Value
 from .opsets import Spelling, complete, spell, spell_newest
@@ -24,6 +25,7 @@ _CLASSICAL = "ai.onnx.ml."
 
 # Models repeat their blocks, so most questions have been asked before.
 _answers: dict[Hashable, list[onnx.TypeProto | None]] = {}
+_static_results: dict[Hashable, list[tuple[np.dtype[Any] | None, Shape | None]]] = {}
 
 
 class TypeConflict(InvalidModelError):
@@ -45,16 +47,28 @@ def sweep(graph: Graph) -> Iterator[Node]:
 
 def infer(node: Node) -> None:
     """Adds to the node's outputs whatever follows from its inputs."""
-    node.is_stale = False
+    node.is_stale, node.spelt = False, None
     if node.op == "Constant" or not (signature(node.op) or node.op.startswith(_CLASSICAL)):
         return
     complete(node)
     if not all(v.known_dtype is not None or v.other_type or v.is_absent for v in node.inputs):
         return
+    key = None if node.subgraphs or any(value.other_type for value in node.inputs) else fingerprint(node)
+    if known := _static_results.get(key):
+        for value, (dtype, sizes) in zip(node.outputs, known, strict=True):
+            value.known_dtype, value.known_shape = dtype, sizes
+    else:
+        _infer_types(node, key)
+    node.output.entries = symbolic_content(node)
+
+
+def _infer_types(node: Node, key: Hashable) -> None:
+    was_unknown = all(value.known_shape is None for value in node.outputs)
     symbols = {str(d): d for value in node.inputs for d in value.known_shape or () if isinstance(d, Dim)}
-    for value, type_proto in zip(node.outputs, _ask_onnx(node), strict=True):
+    for value, type_proto in zip(node.outputs, _ask_onnx(node, key), strict=True):
         if type_proto is not None:
             learn_type(value, type_proto, symbols)
+    follows_from_key = was_unknown and all(value.is_static for value in node.outputs)
     if node.op in _KEEP_THEIR_TYPE:
         node.output.known_dtype = node.inputs[0].known_dtype
     if node.op == "ConvTranspose" and node["output_shape"] and (found := node.output.known_shape):
@@ -63,7 +77,8 @@ def infer(node: Node) -> None:
         _learn_shape(node.output, shape, is_weaker=True)
     if not is_consistent(node):
         raise _conflict(node, "the sizes do not agree")
-    node.output.entries = symbolic_content(node)
+    if key and follows_from_key and not symbols:
+        _static_results[key] = [(value.known_dtype, value.known_shape) for value in node.outputs]
 
 
 def _conflict(node: Node, cause: object) -> TypeConflict:
@@ -114,14 +129,15 @@ def type_of(value: Value) -> onnx.TypeProto:
 
 def fingerprint(node: Node) -> Hashable:
     """Equal for nodes that differ only in their names and in the content of their weights."""
-    inputs = tuple(
-        (v.known_dtype, v.known_shape, v.is_constant, _is_parameter(node, v) and v.data.tobytes()) for v in node.inputs
-    )
-    return node.op, frozen_attributes(node), inputs, tuple(value.is_absent for value in node.outputs)
+    inputs = [
+        (v.known_dtype, v.known_shape, v.is_constant and (_is_parameter(node, v) and v.data.tobytes(),))
+        for v in node.inputs
+    ]
+    return node.op, frozen_attributes(node), len(inputs), *inputs, *[value.is_absent for value in node.outputs]
 
 
 def frozen_attributes(node: Node) -> Hashable:
-    return tuple(sorted((name, _frozen(value)) for name, value in node.attrs.items()))
+    return frozenset([(name, _frozen(value)) for name, value in node.attrs.items()]) if node.attrs else None
 
 
 def _frozen(value: Any) -> Hashable:
@@ -139,15 +155,15 @@ def _is_parameter(node: Node, value: Value) -> bool:
     return value.dtype.kind == "i" or node.op in _READ_FLOAT_OPERANDS
 
 
-def _ask_onnx(node: Node) -> list[onnx.TypeProto | None]:
+def _ask_onnx(node: Node, key: Hashable) -> list[onnx.TypeProto | None]:
     if node.op.startswith(_CLASSICAL):
         return _infer_classical(node)
-    if node.subgraphs or any(value.other_type for value in node.inputs):
+    if key is None:
         return _run_inference(node)
-    key = fingerprint(node)
     if key not in _answers:
         if len(_answers) > _MAX_REMEMBERED:
             _answers.clear()
+            _static_results.clear()
         _answers[key] = _run_inference(node)
     return _answers[key]
 
@@ -169,13 +185,14 @@ def _run_inference(node: Node) -> list[onnx.TypeProto | None]:
             return _infer_spelt(node, spell(node, node.opset))
         except (Declined, TypeConflict):
             raise conflict from None
+        finally:
+            node.spelt = None  # Its outputs were not known yet.
 
 
 def _infer_spelt(node: Node, spelling: Spelling) -> list[onnx.TypeProto | None]:
     if node.op == "Range":  # ONNX Runtime also takes vectors of one element, and ONNX's own functions pass some.
-        spelling.inputs = [
-            Value.of(v.data.reshape(())) if v.is_constant and v.size == 1 else v for v in spelling.inputs
-        ]
+        scalars = [Value.of(v.data.reshape(())) if v.is_constant and v.size == 1 else v for v in spelling.inputs]
+        spelling = replace(spelling, inputs=scalars)
     assert spelling.signature
     inputs = ["" if value.is_absent else f"\0in{index}" for index, value in enumerate(spelling.inputs)]
     outputs = ["" if value.is_absent else f"\0out{index}" for index, value in enumerate(node.outputs)]

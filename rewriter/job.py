@@ -13,6 +13,7 @@ import numpy as np
 
 from .builder import Site, building
 from .errors import Declined, Inapplicable, RuleError
+from .extents import LARGEST_EXACT_INTEGER
 from .graph import Graph, Node, Value, can_be_renamed, nodes_behind
 from .inference import sweep
 from .library import RuleSet
@@ -22,7 +23,7 @@ from .opsets import spell
 from .reports import Blocker
 from .retyping import Retyping
 from .rewriting import Exactness, Results, Rule, Stage, Step
-from .target import Target
+from .target import Effect, Evidence, Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
@@ -45,16 +46,26 @@ class Job:
     arithmetic_before: int | None = None
 
     def building(
-        self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None
+        self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None, opset: int = 0
     ) -> AbstractContextManager[None]:
         """Within this, `op` builds nodes for the graph. `accept` may decline or replace each."""
         fed = [value for value in graph.inputs if not value.stored]
-        return building(Site(self.model, graph.opset, fed, accept or (lambda node: node.outputs)))
+        return building(Site(self.model, opset or graph.opset, fed, accept or (lambda node: node.outputs)))
 
     def record(self, rules: Iterable[Step | Retyping]) -> None:
         for rule in rules:
             self.applied[rule.name] += 1
             self.exactness = max(self.exactness, rule.exactness)
+
+    def block_large_integers(self, node: Node) -> None:
+        reason = f"It may give integers past {LARGEST_EXACT_INTEGER:,}, which float32 would round."
+        advice = "Keep the numbers smaller, or compute this part outside the model."
+        name, effect, evidence = node.output.name or node.origin, str(Effect.WRONG), str(Evidence.RAN)
+        self.blockers.append(
+            Blocker(
+                node.name or name, node.op, name, "large_integers", reason, effect, evidence, advice, origin=node.origin
+            )
+        )
 
     def rules_of(self, *stages: Stage) -> RuleSet:
         return RuleSet(rule for rule in self.rules if rule.stage in stages)

@@ -24,6 +24,7 @@ from .rewriting import Rule
 from .target import Limit, Target
 
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
+_MAX_PRICED_NODES = 400
 
 
 class _TooManyNodes(Interruption):
@@ -53,9 +54,23 @@ class Legalizer:
     def run(self, graph: Graph) -> None:
         forget_facts()
         with self._job.building(graph, self._accept):
+            start = next_serial()
             for node in sweep(graph):
-                if self._target.refusal(node) and not self._spell_out(node):
+                is_just_built = node.serial > start and node.op != "Identity"  # And so found legal.
+                if not is_just_built and self._target.refusal(node) and not self._spell_out(node):
                     self._replace(node, graph)
+
+    def price(self, node: Node, graph: Graph) -> float | None:
+        """What a lowering at the node's own opset would cost, or None if there is none. Long ones are not priced."""
+        trial, start = Legalizer(self._job, self._target, self._rules), next_serial()
+        trial._budget = _MAX_PRICED_NODES
+        with self._job.building(graph, trial._accept, node.opset):
+            try:
+                return sum(map(cost, nodes_behind(trial._lower(node), start)))
+            except Declined:
+                return None
+            except _TooManyNodes:
+                return cost(node)
 
     def _spell_out(self, node: Node) -> bool:
         """Writes the node with every default and no negative axis, if that is all that it lacks."""

@@ -192,6 +192,13 @@ def move(node: Node, opset: int) -> None:
 
 def spell(node: Node, opset: int) -> Spelling:
     """The one node that means the same at `opset`, with every default spelt out. Declines if there is none."""
+    if node.spelt is None or node.spelt[0] != opset:
+        node.spelt = opset, _spell(node, opset)
+    spelling: Spelling = node.spelt[1]
+    return spelling
+
+
+def _spell(node: Node, opset: int) -> Spelling:
     newest = signature(node.op)
     if newest is None:
         return Spelling(node.op, node.operands, node.attrs, None)

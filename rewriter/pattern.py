@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from .errors import RuleError, suggest
@@ -50,6 +51,10 @@ class Call:
         yield self
         for part in (*self.inputs, *(part for _, part in self.keywords)):
             yield from part.walk() if isinstance(part, Call) else [part]
+
+    @cached_property
+    def inner_calls(self) -> list[Call]:
+        return [part for part in self.walk() if isinstance(part, Call)][1:]
 
     @property
     def names(self) -> set[str]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import importlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
 from .analysis import refused_nodes
 from .cost import arithmetic, cost
 from .graph import Graph, Node, Value
-from .inference import infer, sweep
+from .inference import fingerprint, infer, sweep
 from .job import Job
 from .legalizer import Legalizer
 from .library import RuleSet
 from .opsets import move
-from .pattern import Call
 from .rewriting import Rule
 from .schemas import NEWEST_OPSET
 from .target import Scope, Target
@@ -24,6 +25,7 @@ class Pipeline:
         self._job, self._target, self._own_rules, self._opset = job, target, own_rules, opset
         self._simplifications = job.rules_of("simplify")
         self._preparations = job.rules_of("simplify", "prepare")
+        self._tidying = job.rules_of("simplify", "tidy")
         self._legalizer = Legalizer(job, target, job.rules_of("expand", "simplify", "lower", "fallback"))
 
     def normalize(self, graph: Graph) -> None:
@@ -41,14 +43,20 @@ class Pipeline:
         for node in sweep(graph):
             move(node, graph.opset)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
+        # A model that only gets another stamp, or another opset, is otherwise left as its author made it.
+        tidying = (
+            self._tidying if self._target.is_backend and any(map(job.is_refused, graph)) else self._simplifications
+        )
+        if tidying is self._tidying:
+            job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
         self._give_outputs_a_node(graph)
         self._run_passes(graph, "bound_integers")
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
-            job.apply_everywhere(graph, self._simplifications, keep_legal=True)
+            job.apply_everywhere(graph, tidying, keep_legal=True)
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
-            self._run_passes(graph, "separate_neighbours")
+            self._run_passes(graph, "separate_neighbours", "flag_rounded_integers")
         job.model.edit_subgraphs(graph, self.run, lambda node: not self._target.refusal(node))
         if graph is job.model.graph:
             job.model.functions.clear()
@@ -75,9 +83,9 @@ class Pipeline:
 
     def _is_called_for(self, rule: Rule, node: Node) -> bool:
         """A preparation is, if the target refuses the root of its pattern or a node that it names close behind."""
-        if rule.stage == "simplify":
-            return True
-        _, *inner = (part for part in rule.pattern.walk() if isinstance(part, Call))
+        if rule.stage == "simplify" or not rule.matches(node):
+            return rule.stage == "simplify"
+        inner = rule.pattern.inner_calls
         named, near = {op for part in inner for op in part.operators}, {node}
         for _ in range(len(inner) + 1):  # One step further than the pattern, where a rule follows a chain.
             near |= {v.producer for each in near for v in each.inputs if v.producer and v.producer.op in named}
@@ -91,7 +99,7 @@ class Pipeline:
                 self._job.applied[name] += count
 
     def _choose_opset(self, graph: Graph) -> int:
-        """The opset at which the least work has to be lowered."""
+        """The opset at which the model comes out cheapest."""
         own = min(graph.opset, self._target.max_opset or graph.opset)
         candidates = list(
             dict.fromkeys(
@@ -101,10 +109,27 @@ class Pipeline:
         if len(candidates) == 1:
             return candidates[0]
 
-        def is_refused(node: Node, opset: int) -> bool:
-            moved = copy.copy(node)
-            moved.opset, moved.is_verbatim = opset, False
-            return self._target.refusal(moved) is not None
+        kinds: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in sweep(graph):
+            kinds[fingerprint(node)].append(node)
+        return min(candidates, key=lambda opset: self._price(graph, kinds.values(), opset))
 
-        nodes = list(sweep(graph))
-        return min(candidates, key=lambda opset: sum(cost(node) for node in nodes if is_refused(node, opset)))
+    def _price(self, graph: Graph, kinds: Iterable[list[Node]], opset: int) -> tuple[float, float]:
+        """The work that could not be lowered at this opset, and the rest once it is.
+
+        Of each operator, only the costliest refused node is tried, and the others are taken to grow as it does.
+        """
+        refused: dict[str, list[tuple[Node, int]]] = defaultdict(list)
+        stuck = total = 0.0
+        for nodes in kinds:
+            moved = copy.copy(nodes[0])
+            moved.opset, moved.is_verbatim = opset, False
+            if self._target.refusal(moved):
+                refused[moved.op].append((moved, len(nodes)))
+            else:
+                total += cost(moved) * len(nodes)
+        for alike in refused.values():
+            work, largest = sum(cost(node) * count for node, count in alike), max((node for node, _ in alike), key=cost)
+            price = self._legalizer.price(largest, graph)
+            stuck, total = (stuck + work, total) if price is None else (stuck, total + work * price / cost(largest))
+        return stuck, total

@@ -69,8 +69,10 @@ def connect(proto: onnx.NodeProto, scope: Mapping[str, Value], opset: int) -> No
     if not outputs:
         raise InvalidModelError(f"the {proto.op_type} node {proto.name!r} has no output")
     node = read_node(proto, inputs, outputs, opset)
-    node.captures = captured_names(proto)
-    node.inputs.extend([scope[name] for name in node.captures])
+    node.captures = captured_names(proto) if node.attrs else ()
+    for name in node.captures:
+        node.inputs.append(scope[name])
+        scope[name].outputs.append(node)
     if node.op == "Constant":
         _read_constant(proto, node.output)
     return node

@@ -24,7 +24,8 @@ from .schemas import attribute_names, signature
 # prepare:  before lowering, on or just behind a refused node, while its neighbours are still as exported.
 # lower:    on a refused node, in competition with the others.
 # fallback: on a refused node that no other rule can lower.
-Stage: TypeAlias = Literal["expand", "simplify", "prepare", "lower", "fallback"]
+# tidy:     before and after lowering, if anything has to be lowered, wherever the result is legal.
+Stage: TypeAlias = Literal["expand", "simplify", "prepare", "lower", "fallback", "tidy"]
 
 
 class Exactness(IntEnum):
@@ -120,6 +121,9 @@ class Rule(Step):
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {self.text}>"
+
+    def matches(self, node: Node) -> bool:
+        return any(match_roots(self.roots, node))
 
     def apply(self, node: Node) -> Results:
         """Builds, aside, what equals the node's outputs. Raises `Declined` where the rule does not hold."""

@@ -164,6 +164,11 @@ class Target:
             limits=(*self.limits, *limits),
         )
 
+    @property
+    def is_backend(self) -> bool:
+        """Whether it asks for more than an opset."""
+        return bool(self.limits or self.refused or self.operators is not None)
+
     def notices(self, model: onnx.ModelProto) -> list[str]:
         return [*filter(None, [self.caveat, self._unchecked(model)]), *self.advice(model)]
 

@@ -86,8 +86,9 @@ def _write_constant(value: Value, proto: onnx.GraphProto) -> None:
         proto.sparse_initializer.append(value.stored)
         proto.sparse_initializer[-1].values.name = value.name
     else:
-        proto.initializer.append(value.stored or numpy_helper.from_array(value.data))
-        proto.initializer[-1].name = value.name
+        # Not by `append`, which copies the weights twice more.
+        (tensor := proto.initializer.add()).CopyFrom(value.stored or numpy_helper.from_array(value.data))
+        tensor.name = value.name
 
 
 def _write_declarations(graph: Graph, constants: Iterable[Value], proto: onnx.GraphProto) -> None:

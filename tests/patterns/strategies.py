@@ -7,7 +7,7 @@ from ..strategies import GENERATORS
 from ..strategies.arithmetic import comparison, positive, scalar
 from ..strategies.net import Unfit
 from ..strategies.quantized import moved_levels
-from . import accelerators
+from . import accelerators, tidying
 
 
 def any_of(*operators):
@@ -176,6 +176,7 @@ SPECIAL = {
     "where_always": constant_condition,
     "where_by_products": bounded_branches,
     **accelerators.STRATEGIES,
+    **tidying.STRATEGIES,
 }
 
 

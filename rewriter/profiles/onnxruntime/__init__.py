@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+import onnx
+
+from ...quantization import is_quantized
 from ...target import Evidence, Target, limits_in
 from . import operators, optimizer
 from .kernels import kernels
+
+
+def _advice(model: onnx.ModelProto) -> Iterator[str]:
+    if is_quantized(model):
+        yield "Its optimiser computes quantized layers in integers, so a value may land on the next step."
+
 
 _RUNTIME = Target(
     name="onnxruntime-1.17",
@@ -16,6 +26,7 @@ _RUNTIME = Target(
     limits=(*limits_in(vars(operators)), *limits_in(vars(optimizer))),
     max_opset=20,
     max_ir=9,
+    advice=_advice,
 )
 _UNREAL = replace(
     _RUNTIME,

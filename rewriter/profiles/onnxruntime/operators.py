@@ -8,10 +8,11 @@ from ...dims import product
 from ...files import ModelFile
 from ...graph import Node
 from ...scopes import fed_inputs
-from ...target import Effect, Scope, limit
+from ...target import Effect, Evidence, Scope, limit
 from ...windows import overhang, padding, resize_factors, spans
 from .kernels import NEWEST_ML_OPSET, has_kernel
 
+_WEIGHTS = {"ConvInteger": 1, "MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}  # Which input they are.
 EXPANDED = "CastLike Gelu HardSwish Mish"  # These have no kernel, and it replaces them by their definitions.
 
 
@@ -93,3 +94,14 @@ def broadcast_scale(node: Node) -> bool:
     x, *parameters = (value for value in node.inputs if not value.is_absent)
     count = product(x.shape[node["axis"] :])
     return any(product(value.shape) != count for value in parameters) if isinstance(count, int) else False
+
+
+@limit(Effect.WRONG, f"DequantizeLinear {' '.join(_WEIGHTS)}", evidence=Evidence.DOCUMENTED)
+def saturating_products(node: Node) -> bool:
+    """On x86 without VNNI, products with int8 weights are added in pairs that saturate at 16 bits."""
+    weights = node.inputs[_WEIGHTS.get(node.op, 0)]
+    if weights.dtype != np.int8:
+        return False
+    if not weights.is_constant:
+        return node.op in _WEIGHTS
+    return weights.rank > 1 and bool(weights.data.min() < -64 or weights.data.max() > 64)

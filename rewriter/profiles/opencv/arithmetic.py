@@ -109,7 +109,8 @@ def clip_bounds(node: Node) -> bool:
 @limit(Effect.WRONG, "Relu", until="4.14")
 def relu_of_infinity(node: Node) -> bool:
     """Relu multiplies what is negative by 0, which makes NaN of -inf."""
-    return may_be_infinite(node.inputs[0]) and extent(node.inputs[0]).low == -math.inf
+    values = extent(node.inputs[0])
+    return values.low == -math.inf and (values.high == -math.inf or may_be_infinite(node.inputs[0]))
 
 
 @limit(Effect.WRONG, "Elu", until="4.5.4")

@@ -23,7 +23,8 @@ def calling_advice(release: tuple[int, ...], model: onnx.ModelProto) -> Iterator
         reasons, array = [], "x"
         if tensor.elem_type != onnx.TensorProto.FLOAT and release < _HAS_INTEGERS_FROM:
             kind = numpy_type(tensor.elem_type)
-            reasons.append(f"OpenCV takes the {kind} input {name!r} as float32, which holds integers up to 16,777,216.")
+            held = "" if kind.kind == "f" else ", which holds integers up to 16,777,216"
+            reasons.append(f"OpenCV takes the {kind} input {name!r} as float32{held}.")
             array = "np.atleast_1d(x).astype(np.float32)"
         if looks_like_an_image(declared_sizes(tensor) or ()) and release < _READS_RANK_THREE_FROM:
             reasons.append(

@@ -48,9 +48,20 @@ def absent_input(node: Node) -> bool:
     return any(value.is_absent for value in (*written, *node.outputs))
 
 
+def _is_half_at_an_end(node: Node) -> bool:
+    """A Cast just behind a float16 input, or just before such an output. The caller deals in float32."""
+    if node.op != "Cast":
+        return False
+    x, y = node.inputs[0], node.output
+    is_entry = (x.dtype.name, y.dtype.name) == ("float16", "float32") and not (x.producer or x.is_constant)
+    return is_entry or ((x.dtype.name, y.dtype.name) == ("float32", "float16") and y.is_output and not y.uses)
+
+
 @limit(Effect.WRONG, until="4.14")
 def element_type(node: Node) -> bool:
     """All arithmetic is float32. Integers and booleans can only be moved about or select, as floats."""
+    if _is_half_at_an_end(node):
+        return False
     if node.op in ("Gather", "Where"):
         return node.output.dtype != np.float32 or (node.op == "Where" and node.inputs[0].is_constant)
     if node.op in COMPARISONS.split():
@@ -134,4 +145,4 @@ def type_without_kernel(node: Node) -> bool:
     allowed = (
         (np.float32, np.int32, np.int64, np.bool_) if node.op in _MOVES or node.op in _TAKE_INTEGERS else (np.float32,)
     )
-    return any(value.dtype not in allowed for value in _live_tensors(node))
+    return not _is_half_at_an_end(node) and any(value.dtype not in allowed for value in _live_tensors(node))

@@ -16,7 +16,6 @@ from ._reading import is_computed
 from .versions import STATED_OPSETS
 
 _NARROWED = {onnx.TensorProto.INT64: "int32", onnx.TensorProto.DOUBLE: "float32"}
-_LARGEST_EXACT_INTEGER = 2**24
 _COUNTS_BACKWARDS_FROM = (8, 2)
 
 
@@ -28,12 +27,6 @@ def calling_advice(release: Release, model: onnx.ModelProto) -> Iterator[str]:
         if names := [repr(name) for name, tensor in ends.items() if tensor.elem_type == wide]:
             yield f"TensorRT binds {', '.join(names)} as {narrow}, and no value may pass that range."
     nodes = list(sweep(Model(model, Pins(weights=True)).graph))
-    floated = [n.inputs[0] for n in nodes if n.op == "Cast" and n["to"] == onnx.TensorProto.FLOAT]
-    if any(
-        x.known_dtype is not None and x.dtype.kind == "i" and extent(x).magnitude > _LARGEST_EXACT_INTEGER
-        for x in floated
-    ):
-        yield f"Some integers are computed in float32, which holds them up to {_LARGEST_EXACT_INTEGER:,}."
     looked_up = [node["indices"] for node in nodes if node.op == "Gather" and is_computed(node["indices"])]
     if release < _COUNTS_BACKWARDS_FROM and any(extent(indices).low < 0 for indices in looked_up):
         yield "Indices that reach a Gather at run time must not be negative."
