@@ -31,6 +31,7 @@ _FREE_SIZES = ((2, 64, 96), (1, 96, 64), (1, 224, 224), (1, 512, 512), (2, 8, 8)
 _PASS_INDICES_ON = frozenset(
     """Cast Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze""".split()
 )
+_MAX_CHOICES = 1 << 22  # Rows of a table that generated indices cover.
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _EMBEDDINGS = ((0, 2), (1, 4), (8, 3))  # Which inputs of an EmbedLayerNormalization look up which.
 
@@ -146,7 +147,7 @@ def _sensible_integers(value: Value) -> Array:
                 seen.add(reader.output)
                 pending.append(reader.output)
     if tables:
-        return np.arange(min(tables))
+        return np.arange(np.clip(min(tables), 1, _MAX_CHOICES))
     if value.dtype == np.uint8:
         return np.arange(256)
     is_mask = value.dtype == bool or "mask" in value.name.lower()

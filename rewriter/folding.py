@@ -15,6 +15,7 @@ from .inference import fingerprint
 from .opsets import spell
 from .runtime import RuntimeRefusal, Session
 from .schemas import NEWEST_OPSET, signature
+from .shapes import VIEWS
 from .weights import MAX_CONSTANT_BYTES
 from .weights import require_constant_size as require_constant_size
 
@@ -25,7 +26,6 @@ RANDOM = frozenset(
 )  # fmt: skip
 # These have no inferable output size, but give no more than a few bytes for each that they read.
 _BOUNDED_BY_THEIR_INPUT = ("Compress", "NonZero", "Unique")
-_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MAX_REMEMBERED, _MAX_REMEMBERED_ELEMENTS = 4096, 256
 
 _results: dict[Hashable, list[Array | None]] = {}
@@ -61,7 +61,7 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
         info = np.iinfo(node.output.dtype if node.output.dtype.kind == "i" else np.int64)
         if all(info.min <= entry <= info.max for entry in node.output.entries.flat):
             return [Value.of(node.output.entries.astype(node.output.dtype))]
-    if node.op in _VIEWS and node.output.is_static:
+    if node.op in VIEWS and node.output.is_static:
         return [Value.of(node.inputs[0].data.reshape(node.output.sizes))]
     outputs = [value for value in node.outputs if not value.is_absent]
     if node.op not in _BOUNDED_BY_THEIR_INPUT:
@@ -90,6 +90,9 @@ def _bytes(values: Sequence[Value]) -> int:
 def evaluate(node: Node, given: Mapping[Value, Array | None]) -> list[Array | None]:
     """The node's outputs by ONNX Runtime, with the given content for inputs that are not constant."""
     wanted = [value for value in node.outputs if not value.is_absent]
+    for value in node.inputs:
+        if isinstance(value.stored, onnx.SparseTensorProto):
+            require_constant_size(value.size * value.dtype.itemsize)
     # ONNX Runtime lags behind the newest opsets, and lacks kernels for some old ones.
     for opset in dict.fromkeys((node.opset, 21, *range(23, NEWEST_OPSET), 12)):
         try:

@@ -12,6 +12,7 @@ from .errors import Declined, require
 from .graph import Array, Node, Value
 
 MAX_ENTRIES = 64  # Longer integer tensors are data, not shapes.
+VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))  # They keep the elements in order.
 _TO_THE_END = 2**31 - 1
 
 

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,18 +65,18 @@ def load_iree(runtime: Any, path: Path) -> Any:
 LOADERS = {"cv2": load_opencv, "onnxruntime": load_onnxruntime, "iree.runtime": load_iree}
 
 
-def work(library: Any, numpy: Any, folder: Path) -> None:
+def work(load: Any, numpy: Any, folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
-    run = LOADERS[library.__name__](library, folder / "model.onnx")
+    run = load(folder / "model.onnx")
     for index in range(job["feeds"]):
         with numpy.load(str(folder / f"feed{index}.npz")) as archive:
             feed = {name: archive[f"arr_{place}"] for place, name in enumerate(job["inputs"])}
         numpy.savez(str(folder / f"result{index}.npz"), *run(job["outputs"], feed))
 
 
-def attempt(library: Any, numpy: Any, folder: Path) -> dict[str, str]:
+def attempt(load: Any, numpy: Any, folder: Path) -> dict[str, str]:
     try:
-        work(library, numpy, folder)
+        work(load, numpy, folder)
     except Exception as error:
         return {"error": str(error) or repr(error)}
     return {}
@@ -103,14 +104,15 @@ def main(module: str, memory: int) -> None:
         if sys.platform == "linux" and not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < memory:
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     say(version=version)
+    load = partial(LOADERS[module], library)
     for line in sys.stdin:
         folder = Path(json.loads(line))
         # A model that is misread can corrupt memory without a crash, so no process runs two.
         if sys.platform != "linux":
-            return say(**attempt(library, numpy, folder))
+            return say(**attempt(load, numpy, folder))
         # Only the parent answers: the child may crash after its last word, which would make two answers.
         if os.fork() == 0:
-            (folder / "outcome.json").write_text(json.dumps(attempt(library, numpy, folder)))
+            (folder / "outcome.json").write_text(json.dumps(attempt(load, numpy, folder)))
             os._exit(0)
         status = os.wait()[1]
         if status:

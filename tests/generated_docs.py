@@ -20,7 +20,11 @@ def table(header, rows):
 def operators_page():
     lines = [target for target in opencv.TARGETS if target.name.count(".") == 1]
     # A rule that lowers the rank keeps the operator, so it is no way round one that is missing.
-    lowerings = [r for r in rewriter.rules() if r.stage != "simplify" and not r.function.__module__.endswith(".ranks")]
+    lowerings = [
+        r
+        for r in rewriter.rules()
+        if r.stage not in ("simplify", "tidy") and not r.function.__module__.endswith(".ranks")
+    ]
     rooted = {op for rule in lowerings for op in rule.pattern.operators}
 
     def cell(op, target):
@@ -69,7 +73,27 @@ A limit past which OpenCV misreads or corrupts memory counts as "silently wrong"
 """
 
 
-PAGES = {"operators.md": operators_page, "opencv-limits.md": limits_page}
+def other_limits_page():
+    families = {}
+    for target in rewriter.targets():
+        if not target.name.startswith("opencv") and target.name != "onnxruntime-1.17.1":
+            family = families.setdefault(target.limits[0].is_exceeded.__module__.split(".")[2], {})
+            for limit in target.limits:
+                family.setdefault((limit.name, limit.effect, limit.evidence, limit.reason), []).append(target.name)
+    sections = []
+    for limits in families.values():
+        names = list(dict.fromkeys(name for targets in limits.values() for name in targets))
+        rows = [
+            [f"`{name}`", "all" if len(targets) == len(names) else ", ".join(targets), *rest]
+            for (name, *rest), targets in limits.items()
+        ]
+        sections.append(
+            f"## {', '.join(names)}\n\n{table(['Limit', 'Targets', 'Past it', 'Evidence', 'Reason'], rows)}\n"
+        )
+    return f"{NOTE}\n# Limits of the other targets\n\n" + "\n".join(sections)
+
+
+PAGES = {"other-limits.md": other_limits_page, "operators.md": operators_page, "opencv-limits.md": limits_page}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..graph import Node, Value
+from ..shapes import VIEWS
 from ..target import Effect, Evidence, Release, Scope, Target, limit, limits_in, spell_release
 from ..windows import padding
 
@@ -22,7 +23,6 @@ _MAX_RANK = 4
 _MAX_LENGTH = 65535
 _MAX_BATCH = 255  # On 2.0.
 _TYPES = frozenset(("float16", "float32", "int8", "int16", "uint8"))
-_VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
 _CONVOLUTIONS = frozenset(("Conv", "ConvInteger", "QLinearConv"))
 _WINDOWS = _CONVOLUTIONS | {"AveragePool", "MaxPool"}
 _CONV = " ".join(_CONVOLUTIONS)
@@ -47,11 +47,11 @@ def _activations(node: Node) -> list[Value]:
 
 
 def _shaped(node: Node) -> list[Value]:
-    return [] if node.op in _VIEWS else _activations(node)
+    return [] if node.op in VIEWS else _activations(node)
 
 
 def _viewed(x: Value, reader: Node) -> bool:
-    return not _is_stored(x) and any(node and node.op in _VIEWS for node in (x.producer, reader))
+    return not _is_stored(x) and any(node and node.op in VIEWS for node in (x.producer, reader))
 
 
 def _is_too_long(x: Value) -> bool:
@@ -96,7 +96,7 @@ def length(node: Node) -> bool:
 
     A Concat may make a longer one that nothing reads. That is the reported cure for a wide FULLY_CONNECTED on 5.0.
     """
-    if node.op in _VIEWS:
+    if node.op in VIEWS:
         return _is_joined(node.inputs[0]) and _is_too_long(node.inputs[0])
     return any(map(_is_too_long, node.inputs if node.op == "Concat" and not node.output.uses else _shaped(node)))
 

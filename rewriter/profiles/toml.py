@@ -14,6 +14,7 @@ from ..errors import UsageError, suggest
 from ..graph import Node, Value
 from ..opsets import RENAMED_OPERATORS
 from ..schemas import NEWEST_OPSET, Signature, attribute_names, numpy_type, signature
+from ..shapes import VIEWS
 from ..tables import Table, read_toml
 from ..target import Effect, Evidence, Limit, Scope, Target, operator_named
 from ..versions import FIRST_IR_WITH_DEFAULTS, OLDEST_OPSET
@@ -111,7 +112,10 @@ def _listed(items: Iterable[Any]) -> str:
 def _limits(table: Table, evidence: Evidence) -> Iterator[Limit]:
     refused = partial(Limit, effect=Effect.REFUSED, evidence=evidence)
     for key, reason, test in _tests_of_tensors(table):
-        yield refused(key, reason, is_exceeded=_at_run_time(test))
+        if key == "max-rank":
+            yield from _with_views_judged_last(refused(key, reason), test)
+        else:
+            yield refused(key, reason, is_exceeded=_at_run_time(test))
         yield refused(key, reason, scope=Scope.INPUT, is_exceeded=test)
     if table.get("external-data", bool) is False:
         reason = "Weights in a separate file are not read."
@@ -124,6 +128,14 @@ def _limits(table: Table, evidence: Evidence) -> Iterator[Limit]:
         inner = table.inner(f"operator.{name}", content, OPERATOR_KEYS)
         for key, reason, test in (*_tests_of_data(inner, op), *_tests_of_form(inner, op), *_tests_by_name(inner, op)):
             yield refused(f"{op}.{key}", reason, operators=frozenset([op]), is_exceeded=test)
+
+
+def _with_views_judged_last(limit: Limit, test: Callable[[Value], object]) -> Iterator[Limit]:
+    """Lowering to a smaller rank leaves a view at each end, which then merges with its neighbour's."""
+    of_node = _at_run_time(test)
+    yield replace(limit, is_exceeded=lambda node: node.op not in VIEWS and of_node(node))
+    yield replace(limit, scope=Scope.EDGE, operators=VIEWS, is_exceeded=lambda x, _: not x.is_constant and test(x))
+    yield replace(limit, scope=Scope.OUTPUT, is_exceeded=test)
 
 
 def _at_run_time(test: Callable[[Value], object]) -> Callable[[Node], bool]:

@@ -39,6 +39,7 @@ SLICE = "int64[{n}] starts = {{{0}}}, int64[{n}] ends = {{{1}}}, int64[{n}] axes
 
 EXAMPLES = {
     # The file
+    "repeated_output": [edited(image("y = Relu(x)"), lambda graph: graph.output.append(graph.output[0]))],
     "unsorted_nodes": [edited(image("t = Relu(x) y = Tanh(t)"), lambda graph: graph.node.reverse())],
     "constant_type": [
         edited(

@@ -194,6 +194,10 @@ HABITS = {
 @pytest.mark.parametrize("habit", HABITS)
 def test_an_exporters_habit_is_right_on_the_real_backend(habit, target, opencv):
     HABITS[habit]((model := parse(DENSE, 11)).graph)
+    if (habit, target) == ("an output twice", "opencv-4.14"):
+        with pytest.raises(UnsupportedModelError, match="cannot be listed twice"):
+            rewrite(model, target)
+        return
     reports = []
     result = assert_fitted(model, target, opencv, on_report=reports.append)
     assert [value.name for value in result.graph.output] == [value.name for value in model.graph.output]

@@ -31,7 +31,7 @@ def test_random_models_move_up_and_down(draw, count, request):
         except UnsupportedModelError:
             return moved.append(False)
         assert result.opset_import[0].version == opset
-        assert result.ir_version == max(4, helper.find_min_ir_version_for(result.opset_import))
+        assert result.ir_version == max(4, helper.find_min_ir_version_for(result.opset_import, ignore_unknown=True))
         assert_equivalent(case.model, result, inputs=case.feeds[0])
         moved.append(True)
 

@@ -13,7 +13,7 @@ from random import Random
 import pytest
 
 import rewriter
-from rewriter import UnsupportedModelError, UsageError, check, rewrite
+from rewriter import Scope, UnsupportedModelError, UsageError, check, rewrite
 from rewriter.analysis import find_blockers
 from rewriter.files import ModelFile
 from rewriter.probing.compiler import MODEL, Command, Verdict
@@ -75,7 +75,7 @@ def test_the_profile_allows_just_those_of_the_probes_models_that_the_compiler_do
     compiler = npu()
     for op in compiler.operators:
         for trial in filter(None, (make(form, 13) for form in variations(Form.plain(op)))):
-            is_allowed = probed[2].refusal(trial.node) is None
+            is_allowed = not (probed[2].refusal(trial.node) or probed[2].exceeded(Scope.OUTPUT, trial.node.output))
             is_known = all(value.is_static for value in trial.node.outputs)
             assert is_allowed == (is_known and not compiler.objection(trial.model)), trial.form
 

@@ -45,6 +45,12 @@ def undeclared_shape(file: ModelFile) -> bool:
     return not all(value.type.tensor_type.HasField("shape") for value in (*graph.input, *graph.output))
 
 
+@limit(Effect.REFUSED, scope=Scope.MODEL, since="4.6", until="4.14")
+def repeated_output(file: ModelFile) -> bool:
+    """An output cannot be listed twice, and a rewrite keeps the list of outputs."""
+    return len({value.name for value in file.proto.graph.output}) < len(file.proto.graph.output)
+
+
 @limit(Effect.REFUSED, scope=Scope.INPUT, until="4.14")
 def unread_input(value: Value) -> bool:
     """Feeding an input that no node reads fails."""
