@@ -19,7 +19,8 @@ def run(graph: Graph, job: Job) -> int:
         node.origin: value for node, value in crossings.items() if extent(value).magnitude > LARGEST_EXACT_INTEGER
     }
     for_small_inputs = extents_assuming(SMALLEST_USEFUL_BOUND)
-    for node, value in crossings.items():
+    # A free size has no bound but its type's, so what is computed from one proves nothing.
+    for node, value in crossings.items() if all(x.is_static for x in job.model.inputs) else ():
         if LARGEST_EXACT_INTEGER < for_small_inputs(value).magnitude < math.inf:
             job.block_large_integers(node)
     if at_risk:

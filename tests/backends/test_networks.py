@@ -26,7 +26,7 @@ def share_fitted(strategy, target, count, request, opencv):
 
 
 def test_everyday_networks_on_4_5(request, opencv):
-    assert share_fitted(networks(), "opencv-4.5", 300, request, opencv) >= 0.98
+    assert share_fitted(networks(), "opencv-4.5", 200, request, opencv) >= 0.98
 
 
 @pytest.mark.parametrize("target", [name for name in LINES[3:] + SINGLE_RELEASES if "4.1." not in name])

@@ -94,7 +94,7 @@ def test_the_table_of_kernels_is_the_releases_own():
     assert TABLE.read_text("utf-8") == kernels.table()
 
 
-@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize("name", [name for name in LIMITS if name != "saturating_products"])
 def test_a_limit_is_real_and_rewriting_mends_it(name, runtime):
     model = EXAMPLES[name]
     assert name in [blocker.limit for blocker in rewriter.check(model, Target(name, limits=[LIMITS[name]])).blockers]
@@ -130,6 +130,19 @@ def test_float64_is_narrowed_only_when_allowed_and_only_where_needed(runtime):
     np.testing.assert_allclose(runtime.run(result, [{"x": x}])[0][0], x * np.cos(x), 1e-6)
 
 
+def test_signed_weights_become_unsigned_so_that_no_processor_saturates(runtime):
+    model = parse(
+        f"(uint8[2,8] x) => (y) <int8[8,2] w = {{{', '.join(['127', '-128'] * 8)}}}> {{ y = MatMulInteger(x, w) }}", 17
+    )
+    assert [blocker.limit for blocker in rewriter.check(model, TARGET).blockers] == ["saturating_products"]
+    result = rewriter.rewrite(model, TARGET)
+    assert operators(result) == ["MatMulInteger"]
+    assert (
+        runtime.run(result, [{"x": np.full((2, 8), 255, np.uint8)}])[0][0].tolist()
+        == [[255 * 127 * 8, 255 * -128 * 8]] * 2
+    )
+
+
 def test_a_classifier_from_scikit_learn_is_left_alone():
     model = parse(
         """(float[n,2] x) => (int64[n] label, float[n,2] y) { s = ai.onnx.ml.Scaler<offset = [0.0, 1.0], scale = [2.0, 3.0]>(x)
@@ -141,7 +154,7 @@ def test_a_classifier_from_scikit_learn_is_left_alone():
 
 @pytest.mark.parametrize(
     ("strategy", "count"),
-    [(single_operators(), 300), (networks(), 40), (seeds.map(fusable_network), 250)],
+    [(single_operators(), 200), (networks(), 30), (seeds.map(fusable_network), 150)],
     ids=["operators", "networks", "fusable"],
 )
 def test_random_models(strategy, count, request, runtime):

@@ -258,3 +258,11 @@ def test_new_names_may_be_swapped_or_taken_in_any_scope():
 def test_a_new_name_has_to_suit_the_target():
     with pytest.raises(UnsupportedModelError, match="with the new names"):
         rewrite(parse("(float[2,3] x) => (y) { y = Relu(x) }"), "opencv-4.5", rename={"y": "dequantized"})
+
+
+def test_integers_that_a_rule_computes_as_floats_get_a_notice_or_are_declined():
+    target, reports = Target("npu", operators=["Cast", "LeakyRelu", "Mul"]), []
+    rewrite(parse("(int64[2,2] x) => (y) { y = Abs(x) }"), target, on_report=reports.append)
+    assert "computed in float32" in reports[0].notices[0]
+    with pytest.raises(UnsupportedModelError, match="past 16,777,216"):
+        rewrite(parse("(int64[2,2] x) => (y) <int64 c = {1000000}> { t = Mul(x, c) y = Abs(t) }"), target)

@@ -26,6 +26,11 @@ def test_random_models_move_up_and_down(draw, count, request):
     @settings(max_examples=request.config.getoption("--networks") or count)
     def run(random):
         case, opset = draw(random), random.choice([9, 11, 13, random.randint(9, NEWEST_RUNNABLE_OPSET)])
+        if not all(
+            node.domain or onnx.defs.has(node.op_type, case.model.opset_import[0].version)
+            for node in case.model.graph.node
+        ):
+            return None  # One of ONNX Runtime's own, which ONNX's checker refuses at any opset.
         try:
             result = rewrite(case.model, opset=opset, verify=False)
         except UnsupportedModelError:

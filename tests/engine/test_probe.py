@@ -21,6 +21,7 @@ from rewriter.probing.forms import ROWS
 from rewriter.probing.journal import Journal
 from rewriter.probing.trials import Form, make, variations
 from rewriter.schemas import NEWEST_OPSET
+from rewriter.shapes import VIEWS
 
 from ..models import parse
 from ..strategies import network, single_operator
@@ -75,7 +76,8 @@ def test_the_profile_allows_just_those_of_the_probes_models_that_the_compiler_do
     compiler = npu()
     for op in compiler.operators:
         for trial in filter(None, (make(form, 13) for form in variations(Form.plain(op)))):
-            is_allowed = not (probed[2].refusal(trial.node) or probed[2].exceeded(Scope.OUTPUT, trial.node.output))
+            ends = [trial.node.inputs[0], trial.node.output] if op in VIEWS else []  # A view is judged by its ends.
+            is_allowed = not (probed[2].refusal(trial.node) or any(probed[2].exceeded(Scope.OUTPUT, x) for x in ends))
             is_known = all(value.is_static for value in trial.node.outputs)
             assert is_allowed == (is_known and not compiler.objection(trial.model)), trial.form
 
