@@ -73,6 +73,8 @@ def rewrite(
         if (result := fitted.file.proto) is model:
             (result := onnx.ModelProto()).CopyFrom(model)
         _load_weights(file, result)
+    del file
+    fitted.free_source()
     if on_report:
         on_report(fitted.report)
     for notice in () if on_report else fitted.report.notices:

@@ -150,6 +150,7 @@ def rewrite(
         raise UsageError(f"the metadata would overwrite the model {driveworks_json}")
     with display.working(f"Rewriting {model}"):
         fitted = _fitted(model, settings, **options)
+        fitted.free_source()
         with Transaction() as transaction:
             fitted.save(destination, transaction)
             if driveworks_json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from .verification import Reference, verify_on_runtime
 from .versions import default_opset
 from .weights import Span, weight_bytes
 
+_WORTH_COLLECTING = 128 << 20  # Bytes of weights.
 _MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
 
 
@@ -35,6 +37,11 @@ class Fitted:
     file: ModelFile  # The result, with the place of the source. Unchanged, it is the source's own proto.
     report: RewriteReport
     is_external: bool  # Whether its weights go beside it.
+
+    def free_source(self) -> None:
+        """The engine's graph is full of cycles, and would hold the source's weights until the next collection."""
+        if self.report.weight_bytes[0] > _WORTH_COLLECTING:
+            gc.collect()
 
     def save(self, path: Path, transaction: Transaction) -> None:
         """Spends the result. A file that needed no change is copied byte for byte, or left alone."""

@@ -190,8 +190,14 @@ EXAMPLES = {
     ],
     "default_split_axis": [image("y, z = Split(x)", shape="2,2,4,4")],
     "nearest_at_half_pixels": [
-        resize('mode = "nearest", coordinate_transformation_mode = "half_pixel"', 0.5, "1,2,4,6")
+        resize('mode = "nearest", coordinate_transformation_mode = "half_pixel"', 0.5, "1,2,4,6"),
+        resize(
+            'mode = "nearest", coordinate_transformation_mode = "pytorch_half_pixel", nearest_mode = "floor"',
+            1.5,
+            "1,2,2,2",
+        ),
     ],
+    "exponent_with_more_axes": [image("y = Pow(x, two)", "float[1,1,1,1,1] two = {2}", "3,6,7,9")],
     "whole_offset_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[1,2,5,6] c = {{?}}")],
     "weights_also_an_operand": [
         image("t = InstanceNormalization<epsilon = 0.001>(x, s, o) y = BatchNormalization(t, s, o, m, v)", NORM),
@@ -442,6 +448,7 @@ EXAMPLES = {
 # a crash, an error, wrong numbers or, now and then, right ones.
 UNDEFINED = {
     "dropout_operands",
+    "exponent_with_more_axes",
     "flat_depthwise",
     "integer_exponent",
     "matmul_constant_rank",

@@ -30,7 +30,7 @@ def on_bulky(operators):
         x = bulky(net)
         net.pick = lambda *_, **__: x
         try:
-            return net.choice(*GENERATORS[net.choice(*operators.split())])(net)
+            return GENERATORS[net.choice(*operators.split())][0](net)
         finally:
             del net.pick
 

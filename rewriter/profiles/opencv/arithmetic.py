@@ -304,3 +304,9 @@ def rounded_quotient(node: Node) -> bool:
     source = node.inputs[0].producer
     divisor = source.inputs[1] if source and source.op == "Div" else None
     return bool(divisor and divisor.is_constant and (np.abs(np.frexp(divisor.data)[0]) != 0.5).any())
+
+
+@limit(Effect.WRONG, "Pow", since="5")
+def exponent_with_more_axes(node: Node) -> bool:
+    """A single exponent adds no axes to the result, which is then read past its end."""
+    return node.inputs[1].size == 1 and node.inputs[1].rank > node.inputs[0].rank

@@ -196,7 +196,7 @@ def output_padding(node: Node) -> bool:
 @limit(Effect.WRONG, "Resize", since="4.8", until="4.14")
 def nearest_at_half_pixels(node: Node) -> bool:
     """At half pixels, a nearest Resize always rounds a tie upwards."""
-    is_halved = node["mode"] == "nearest" and node["coordinate_transformation_mode"] == "half_pixel"
+    is_halved = node["mode"] == "nearest" and node["coordinate_transformation_mode"].endswith("half_pixel")
     return is_halved and not _is_sampled_alike(node, "centre")
 
 
