@@ -16,7 +16,7 @@ import rewriter
 from rewriter.backend import Backend
 from rewriter.model import Pins
 from rewriter.verification import Reference, verify_on_backend
-from tests.backends.releases import Releases
+from tests.backends.releases import python_of
 
 from . import models
 from .processes import MAX_SECONDS, Cost, capped, measure
@@ -47,13 +47,13 @@ class Bench:
         onnx.save(model, path := self.folder / "model.onnx", save_as_external_data=external)
         return path
 
-    def rewrite(self, path: Path, shapes: Shapes, repeats: int = 1, target: str = TARGET) -> Cost:
+    def rewrite(self, path: Path, shapes: Shapes, target: str = TARGET) -> Cost:
         pins = [word for text in _spelt(shapes) for word in ("--input-shape", text)]
         options = ["--target", target, "--no-verify", "--no-settings", "-o", self.folder / "out.onnx", *pins]
-        return measure([sys.executable, "-m", "rewriter", "rewrite", path, *options], repeats)
+        return measure([sys.executable, "-m", "rewriter", "rewrite", path, *options])
 
-    def against_peers(self, name: str, path: Path, shapes: Shapes, repeats: int) -> float | None:
-        ours, out, pins = self.rewrite(path, shapes, repeats), self.folder / "peer.onnx", _spelt(shapes)
+    def against_peers(self, name: str, path: Path, shapes: Shapes) -> float | None:
+        ours, out, pins = self.rewrite(path, shapes), self.folder / "peer.onnx", _spelt(shapes)
         if ours.status:
             return _say(f"{name}: declined")
         commands = {
@@ -61,7 +61,7 @@ class Bench:
             "onnxslim": ["-m", "onnxslim", path, out, *(["--input-shapes", *pins] if pins else [])],
             "onnxscript": ["-c", _ONNXSCRIPT, path, out, *pins],
         }
-        costs = {peer: measure([self.peers, *command], repeats) for peer, command in commands.items()}
+        costs = {peer: measure([self.peers, *command]) for peer, command in commands.items()}
         times = {
             peer: cost.seconds for peer, cost in costs.items() if not cost.status or cost.seconds >= MAX_SECONDS - 1
         }
@@ -92,12 +92,12 @@ def _done(cost: Cost) -> Cost:
 
 
 def attention(bench: Bench) -> Iterator[Row]:
-    if ratio := bench.against_peers("attention", bench.saved(models.deep(10_000)), {}, 1):
+    if ratio := bench.against_peers("attention", bench.saved(models.deep(10_000)), {}):
         yield "rewrite, 10,000 nodes of attention / the fastest peer", ratio, 0.5
 
 
 def zoo(bench: Bench) -> Iterator[Row]:
-    if ratios := list(filter(None, (bench.against_peers(path.stem, path, _shapes(path), 2) for path in bench.zoo))):
+    if ratios := list(filter(None, (bench.against_peers(path.stem, path, _shapes(path)) for path in bench.zoo))):
         yield f"rewrite, {len(ratios)} real models / the fastest peer", statistics.geometric_mean(ratios), 0.75
 
 
@@ -120,7 +120,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 def startup(bench: Bench) -> Iterator[Row]:
     path = Path(__file__).parents[1] / "fixtures" / "focus.onnxtxt"
-    for state, model in (("fits", rewriter.rewrite(path, TARGET)), ("does not fit", onnx.load(path))):
+    for state, model in (("fits", rewriter.rewrite(path, TARGET)), ("does not fit", rewriter.rewrite(path, opset=13))):
         command = [sys.executable, "-m", "rewriter", "check", bench.saved(model), "--target", TARGET]
         pairs = [(measure(command).seconds, measure([sys.executable, "-c", "import onnx"]).seconds) for _ in range(10)]
         ours, floor = map(min, zip(*pairs, strict=True))
@@ -136,7 +136,7 @@ def inference(bench: Bench) -> Iterator[Row]:
         original, feed = bench.folder / "pinned.onnx", path.with_suffix(".npz")
         onnx.save(rewriter.rewrite(path, input_shapes=_shapes(path), verify=False), original)
         for release, found in ratios.items():
-            python = Releases(None).python(release)
+            python = python_of(release)
             # On 4.5 only what is right already is compared. On 4.14, all that runs.
             if release == "4.5.5" and not _is_right(original, feed, python):
                 continue

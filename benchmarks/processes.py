@@ -32,12 +32,8 @@ def capped() -> None:
     resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
 
 
-def measure(command: Sequence[str | os.PathLike[str]], repeats: int = 1) -> Cost:
-    """The cheapest of so many runs."""
-    costs = []
-    for _ in range(repeats):
-        arguments = [sys.executable, "-S", "-c", _MEASURE, *command]
-        output = subprocess.run(arguments, capture_output=True, check=True, preexec_fn=capped).stdout
-        seconds, megabytes, status = output.split()
-        costs.append(Cost(float(seconds), float(megabytes), int(status)))
-    return min(costs, key=lambda cost: cost.seconds)
+def measure(command: Sequence[str | os.PathLike[str]]) -> Cost:
+    arguments = [sys.executable, "-S", "-c", _MEASURE, *command]
+    output = subprocess.run(arguments, capture_output=True, check=True, preexec_fn=capped).stdout
+    seconds, megabytes, status = output.split()
+    return Cost(float(seconds), float(megabytes), int(status))

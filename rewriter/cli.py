@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -319,3 +320,11 @@ def rules(as_json: bool) -> None:
     """List the built-in rules, and those of installed packages."""
     steps = [*api.rules(), *installed_steps()]
     (display.as_json if as_json else display.rules)([display.describe_rule(step) for step in steps])
+
+
+def run() -> None:
+    """The command as a process."""
+    try:
+        main(prog_name="rewriter")
+    finally:
+        gc.freeze()  # Or Python would take the model's graph apart, node by node, before it exits.

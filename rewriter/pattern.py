@@ -144,9 +144,8 @@ def _check_against_schema(operator: str, call: Call) -> None:
         raise RuleError(f"ONNX has no operator {operator!r}{suggest(operator, operator_names())}")
     if len(call.inputs) > len(newest.inputs) and not newest.is_variadic:
         raise RuleError(f"{operator} has only the inputs {', '.join(newest.inputs)}")
-    known = sorted({*newest.inputs, *attribute_names(operator), *former_attributes(operator)})
-    for name, _ in call.keywords:
-        if name not in known:
+    for name in (name for name, _ in call.keywords if name not in newest.attributes and name not in newest.inputs):
+        if name not in (known := sorted({*newest.inputs, *attribute_names(operator), *former_attributes(operator)})):
             raise RuleError(f"{operator} has no operand {name!r}{suggest(name, known)}")
     given = {*newest.inputs[: len(call.inputs)], *(name for name, _ in call.keywords)}
     missing = [name for name in newest.inputs[: newest.required_inputs] if name not in given]

@@ -32,16 +32,19 @@ def releases_of(target):
     return [release for release in WHEELS if f"opencv-{release}.".startswith(f"{target}.")]
 
 
+def python_of(release):
+    wheel, version = WHEELS[release]
+    numpy = "numpy" if version == "3.11" else "numpy<2"
+    return python_with(f"opencv-{wheel}", version, f"opencv-python-headless=={wheel}", numpy)
+
+
 class Releases:
     """Starts each release when it is first asked for, and keeps it running."""
 
     def __init__(self, stack):
         self._stack, self._running = stack, {}
 
-    def python(self, release):
-        wheel, version = WHEELS[release]
-        numpy = "numpy" if version == "3.11" else "numpy<2"
-        return python_with(f"opencv-{wheel}", version, f"opencv-python-headless=={wheel}", numpy)
+    python = staticmethod(python_of)
 
     def __getitem__(self, release):
         if release not in self._running:
