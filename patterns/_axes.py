@@ -7,8 +7,9 @@ import numpy as np
 
 from rewriter import Value, op, require
 from rewriter.dims import Dim, Shape, Size, product
-from rewriter.folding import require_constant_size
+from rewriter.weights import require_constant_size
 
+VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"  # For patterns.
 TO_THE_END = 2**63 - 1
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import product
-from rewriter.folding import require_constant_size
+from rewriter.weights import require_constant_size
 from rewriter.windows import padding, spans
 
 from ._axes import concat, pad, pad_axis, per_channel, reshape, take_range, with_length

@@ -10,8 +10,8 @@ import numpy as np
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import Shape
 from rewriter.extents import may_be_infinite
-from rewriter.folding import require_constant_size
 from rewriter.shapes import slice_ranges
+from rewriter.weights import require_constant_size
 from rewriter.windows import padding, spans
 
 from ._axes import narrow

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import product
-from rewriter.folding import require_constant_size
+from rewriter.weights import require_constant_size
 
 from ._axes import concat, expand, move_axis, narrow, reshape, take_range, transpose, with_length
 from ._numbers import cast, from_the_front, is_finite, one_hot, step

@@ -8,7 +8,7 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import product
 
-from ._axes import at_run_time, concat, narrow, reshape, transpose
+from ._axes import at_run_time, concat, move_axis, narrow, reshape, transpose
 from ._compact import MAX_LENGTH, is_long, merged
 
 Labels = list[Hashable]
@@ -124,11 +124,13 @@ def gemm_as_dense_layer(
     flipped: int,
 ) -> Value | None:
     """With constant weights, Gemm's factors and transposition go into them, and a constant row is its bias."""
+    require(x.rank == 2)
     columns = int(node.output.shape[1])
     is_row = bias is not None and bias.is_constant and bias.size in (1, columns) and bias.shape[:-1] in ((), (1,))
     row = np.broadcast_to(bias.data.ravel() * beta if bias and is_row else 0, columns)
     x = transpose(x, [1, 0]) if flips_x else x
-    dense = op.Gemm(x, (weights if flipped else weights.T) * alpha, row, transB=1)
+    weights = weights if flipped else weights.T
+    dense = op.Gemm(x, weights if alpha == 1 else weights * alpha, row, transB=1)
     return dense if is_row or bias is None else dense + (bias if beta == 1 else bias * beta)
 
 
@@ -137,7 +139,7 @@ def gemm_by_matmul(
     a: Value, b: Value, bias: Value | None, alpha: float, beta: float, flips_a: int, flips_b: int
 ) -> Value:
     """Gemm(a, b, c) = alpha * a @ b + beta * c."""
-    result = (transpose(a, [1, 0]) if flips_a else a) @ (transpose(b, [1, 0]) if flips_b else b)
+    result = (move_axis(a, -2, -1) if flips_a and a.rank > 1 else a) @ (transpose(b, [1, 0]) if flips_b else b)
     result = result if alpha == 1 else result * alpha
     return result if bias is None or beta == 0 else result + (bias if beta == 1 else bias * beta)
 

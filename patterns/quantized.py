@@ -142,7 +142,7 @@ def quantize_by_own_range(x: Value) -> tuple[Value, Value, Value]:
 @rule(
     "(DequantizeLinear | ConvInteger | MatMulInteger | QLinearConv | QLinearMatMul)(*operands, **_)",
     exactness="exact",
-    stage="prepare",
+    stage="expand",
 )
 def unsigned_weights(node: Node, *operands: Value | None) -> Value:
     """Signed weights equal unsigned ones that are 128 higher, like their zero point."""

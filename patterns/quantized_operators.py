@@ -12,8 +12,8 @@ from rewriter import Node, Value, op, require, rule
 from rewriter.builder import Operator, emit
 from rewriter.dims import product
 from rewriter.extents import LARGEST_EXACT_INTEGER, extent
-from rewriter.folding import require_constant_size
 from rewriter.graph import Absent, Array
+from rewriter.weights import require_constant_size
 
 from ._axes import move_axis, reshape
 from ._contrib import biased

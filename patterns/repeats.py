@@ -4,7 +4,8 @@ import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.dims import product
-from rewriter.folding import MAX_OPTIONAL_BYTES, require_constant_size
+from rewriter.folding import MAX_OPTIONAL_BYTES
+from rewriter.weights import require_constant_size
 
 from ._axes import (
     TO_THE_END,

@@ -2,12 +2,11 @@
 
 from rewriter import Node, Value, rebuild, require, rule
 
-from ._axes import padded_shape, reshape, transpose
+from ._axes import VIEW, padded_shape, reshape, transpose
 
 _POINTWISE = frozenset(
     "Abs Add Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Mul Neg Pow Relu Sigmoid Sqrt Sub Tanh".split()
 )
-_VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
 _MAX_STEPS = 32
 
 
@@ -60,7 +59,7 @@ def sink_transposes(y: Value, perm: list[int]) -> Value:
     return transpose(_replayed(inner, moved), [first[axis] for axis in perm])
 
 
-@rule(f"{_VIEW}(y, *_, **_)", exactness="exact", stage="tidy")
+@rule(f"{VIEW}(y, *_, **_)", exactness="exact", stage="tidy")
 def sink_views(node: Node, y: Value) -> Value:
     """Pointwise operators between a view and one that undoes it need neither."""
     inner, sources = _region(y, ("Reshape", "Flatten", "Squeeze", "Unsqueeze"))

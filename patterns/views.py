@@ -6,10 +6,8 @@ from rewriter import Array, Node, Value, op, require, rule
 from rewriter.builder import current_site
 from rewriter.dims import product
 
-from ._axes import at_run_time, reshape, runs, spelt_shape, transpose
+from ._axes import VIEW, at_run_time, reshape, runs, spelt_shape, transpose
 from ._numbers import as_float, cast
-
-_VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
 
 
 def _any_input() -> Value:
@@ -47,7 +45,7 @@ def view_to_reshape(node: Node, x: Value) -> Value:
     return reshape(x, node.output.shape)
 
 
-@rule(f"{_VIEW}({_VIEW}(x, *_, **_), *_, **_)", exactness="exact", stage="simplify")
+@rule(f"{VIEW}({VIEW}(x, *_, **_), *_, **_)", exactness="exact", stage="simplify")
 def merge_views(node: Node, x: Value) -> Value | None:
     """Views in a row are one Reshape, if its shape can be a constant."""
     return None if spelt_shape(x, node.output.shape) is None else reshape(x, node.output.shape)

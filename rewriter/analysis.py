@@ -15,6 +15,7 @@ from .folding import fold, is_foldable
 from .graph import Graph, Node, Value
 from .inference import sweep
 from .model import Model, Pins
+from .progress import counted
 from .reading import read_subgraph
 from .reports import Blocker
 from .schemas import onnx_type
@@ -72,7 +73,7 @@ def _contradicts(declared: onnx.TypeProto.Tensor, value: Value) -> bool:
 
 
 def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs: bool = True) -> Iterator[Blocker]:
-    for node in sweep(graph):
+    for node in counted("checking", sweep(graph)):
         if limit := target.refusal(node):
             yield _node_blocker(limit, node)
             _see_through(node, graph)

@@ -25,9 +25,9 @@ from . import worker
 from .errors import UsageError
 from .feeds import Feed
 from .graph import Array
-from .pins import fed_inputs
 from .profiles.opencv.calling import as_blob, as_returned, with_leading_axes_taken_off
 from .saving import write_model
+from .scopes import fed_inputs
 
 LIBRARIES = {"opencv": "cv2", "onnxruntime": "onnxruntime", "iree": "iree.runtime"}
 DEFAULT_TIMEOUT = 120.0  # Seconds for one model.

@@ -26,6 +26,8 @@ from .splitting import split_file
 
 DOES_NOT_FIT, BAD_INPUT = 1, 2
 
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+
 _Command = Callable[..., None]
 
 
@@ -324,6 +326,7 @@ def rules(as_json: bool) -> None:
 
 def run() -> None:
     """The command as a process."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main(prog_name="rewriter")
     finally:

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 from .dims import Size
 from .graph import Node, Value
+from .shapes import VIEWS
 
 _PER_NODE = 500
 _PER_COPIED_RUN = 10  # Moving a tensor in many short pieces costs more than its elements.
 _PRODUCTS_PER_UNIT = 4
 _FREE_LENGTH = 32
-_VIEWS = frozenset(("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
+_FREE = VIEWS | {"Cast"}
 _MOVES = frozenset(
     """Concat Constant ConstantOfShape DepthToSpace Dropout Expand Gather Pad Shape Size Slice SpaceToDepth Split Tile
     Transpose""".split()
@@ -39,7 +40,7 @@ def products(node: Node) -> int:
 
 def arithmetic(node: Node) -> int:
     """The operations in one run: multiply-adds, or else one for each element that is read or written."""
-    if node.op in _VIEWS or node.op in _MOVES:
+    if node.op in _FREE or node.op in _MOVES:
         return 0
     if node.op in ("GRU", "LSTM", "RNN"):
         return _count((node.inputs[0].known_shape or ())[:2]) * sum(map(elements, node.inputs[1:3]))
@@ -49,7 +50,7 @@ def arithmetic(node: Node) -> int:
 
 
 def cost(node: Node) -> float:
-    if node.op in _VIEWS:
+    if node.op in _FREE:
         return _PER_NODE
     total = _PER_NODE + sum(map(elements, node.outputs)) + products(node) / _PRODUCTS_PER_UNIT
     total += sum(elements(value) for value in node.inputs if value.is_constant)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import logging
 import math
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from . import progress
 from .errors import UnsupportedModelError
 from .reports import (
     CheckReport,
@@ -29,8 +31,6 @@ from .reports import (
 )
 from .rewriting import Step
 from .target import Effect, Evidence, Target
-
-_UNLIMITED_WIDTH = 10_000  # Where a program reads the output, rows stay on one line.
 
 
 def _say(text: object, colour: str | None = None, err: bool = False) -> None:
@@ -49,26 +49,41 @@ def _echo(text: str, err: bool = False) -> None:
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Fitted to a terminal. Where a program reads the output, each row stays on one line."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+        return _echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (headers, *cells)))
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
-    with console.capture() as captured:
+    for row in cells:
+        table.add_row(*map(Text, row))
+    with (console := Console()).capture() as captured:
         console.print(table)
     _echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def working(message: str) -> AbstractContextManager[object]:
+@contextmanager
+def working(message: str) -> Iterator[None]:
+    """On a terminal, shows the message and the step that the work is at."""
     if not sys.stderr.isatty():
-        return nullcontext()
+        yield
+        return
     from rich.console import Console
     from rich.text import Text
 
-    return Console(stderr=True).status(Text(printable(message)))
+    class Steps(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            status.update(Text(printable(f"{message}: {record.getMessage()}")))
+
+    with Console(stderr=True).status(Text(printable(message))) as status, ExitStack() as stack:
+        progress.LOGGER.setLevel(logging.DEBUG)
+        progress.LOGGER.addHandler(handler := Steps())
+        stack.callback(progress.LOGGER.removeHandler, handler)
+        yield
 
 
 def as_json(report: object) -> None:

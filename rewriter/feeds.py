@@ -15,10 +15,11 @@ import onnx
 from .errors import UsageError
 from .graph import Array, Value
 from .model import Model, Pins
-from .pins import checked_value, fed_inputs, find_input
+from .pins import checked_value, find_input
 from .runtime import RuntimeRefusal
 from .saving import Transaction
 from .schemas import numpy_type
+from .scopes import fed_inputs
 
 Feed: TypeAlias = dict[str, Array]
 FeedSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]

@@ -18,6 +18,7 @@ from .feeds import FeedSource
 from .files import ModelFile, file_format
 from .model import Pins
 from .naming import rename_interface
+from .progress import announce
 from .quantization import is_quantized
 from .reports import Blocker, CheckReport, RewriteReport, Verification, explain
 from .rewriting import Exactness
@@ -125,6 +126,7 @@ def _split_offer(file: ModelFile, request: Request, blockers: Sequence[Blocker])
 
 
 def reference_for(file: ModelFile, pins: Pins, inputs: FeedSource | None, notices: list[str]) -> Reference | None:
+    announce("verifying")
     try:
         return Reference(file.proto, pins, inputs)
     except RuntimeRefusal as error:
@@ -161,6 +163,7 @@ def require_agreement(
 
 def _blame(file: ModelFile, request: Request, reference: Reference) -> str:
     """Empty if every application of a rule agrees on its own."""
+    announce("looking for the rule at fault")
     try:
         for run in reference.runs:
             fit(file, replace(request, observe=Audit(run.feed)))

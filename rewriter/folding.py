@@ -16,8 +16,7 @@ from .opsets import spell
 from .runtime import RuntimeRefusal, Session
 from .schemas import NEWEST_OPSET, signature
 from .shapes import VIEWS
-from .weights import MAX_CONSTANT_BYTES
-from .weights import require_constant_size as require_constant_size
+from .weights import MAX_CONSTANT_BYTES, require_constant_size
 
 MAX_OPTIONAL_BYTES = 1 << 20  # No constant grows past this, if the target can compute it itself.
 
@@ -63,6 +62,8 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
             return [Value.of(node.output.entries.astype(node.output.dtype))]
     if node.op in VIEWS and node.output.is_static:
         return [Value.of(node.inputs[0].data.reshape(node.output.sizes))]
+    if node.op == "Neg" and node.output.dtype.kind == "f":  # Rules negate constants all the time.
+        return [Value.of(np.asarray(-node.inputs[0].data))]
     outputs = [value for value in node.outputs if not value.is_absent]
     if node.op not in _BOUNDED_BY_THEIR_INPUT:
         growth = _bytes(outputs) > _bytes([value for value in node.inputs if not value.is_absent])

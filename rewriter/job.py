@@ -20,6 +20,7 @@ from .library import RuleSet
 from .matching import describe
 from .model import Model
 from .opsets import spell
+from .progress import counted
 from .reports import Blocker
 from .retyping import Retyping
 from .rewriting import Exactness, Results, Rule, Stage, Step
@@ -87,7 +88,7 @@ class Job:
     ) -> None:
         """Applies the rules wherever they match, also to their own results, until none does."""
         with self.building(graph, self.only_legal if keep_legal else None):
-            for node in sweep(graph) if rules else ():
+            for node in counted("simplifying", sweep(graph)) if rules else ():
                 for rule in rules.rooted_at(node.op):
                     if where(rule, node) and self.try_rule(rule, node, graph):
                         break

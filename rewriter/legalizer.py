@@ -20,6 +20,7 @@ from .inference import fingerprint, sweep
 from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_in_vain
 from .library import RuleSet
 from .pattern import ANYTHING
+from .progress import counted
 from .rewriting import Rule
 from .target import Limit, Target
 
@@ -55,7 +56,7 @@ class Legalizer:
         forget_facts()
         with self._job.building(graph, self._accept):
             start = next_serial()
-            for node in sweep(graph):
+            for node in counted("lowering", sweep(graph)):
                 is_just_built = node.serial > start and node.op != "Identity"  # And so found legal.
                 if not is_just_built and self._target.refusal(node) and not self._spell_out(node):
                     self._replace(node, graph)

@@ -294,8 +294,9 @@ def _count_axes_from_the_front(node: Node, spelling: Spelling) -> None:
     axes = node["axes"]
     if isinstance(axes, Value) and axes.is_constant and axes in spelling.inputs:
         # Inference for the old Squeeze also needs them in order.
-        counted = np.sort(axes.data % len(shape)) if node.op.endswith("queeze") else axes.data % len(shape)
-        if (counted != axes.data).any():
+        counted = axes.data.ravel() % len(shape)
+        counted = np.sort(counted) if node.op.endswith("queeze") else counted
+        if not np.array_equal(counted, axes.data):
             spelling.inputs[spelling.inputs.index(axes)] = Value.of(counted)
 
 

@@ -53,6 +53,10 @@ class Call:
             yield from part.walk() if isinstance(part, Call) else [part]
 
     @cached_property
+    def size(self) -> int:
+        return len(list(self.walk()))
+
+    @cached_property
     def inner_calls(self) -> list[Call]:
         return [part for part in self.walk() if isinstance(part, Call)][1:]
 

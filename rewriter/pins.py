@@ -14,7 +14,7 @@ from .errors import UsageError, suggest
 from .graph import Array
 from .model import Model, Pins
 from .schemas import numpy_type
-from .scopes import fed_inputs as fed_inputs
+from .scopes import fed_inputs
 
 
 def declared_sizes(tensor: onnx.TypeProto.Tensor) -> list[int | None] | None:

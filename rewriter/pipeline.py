@@ -15,9 +15,12 @@ from .job import Job
 from .legalizer import Legalizer
 from .library import RuleSet
 from .opsets import move
+from .progress import announce
 from .rewriting import Rule
 from .schemas import NEWEST_OPSET
 from .target import Scope, Target
+
+_GOOD_ENOUGH = 1.15  # At the first opset, the cost of the result over that of the model as it is.
 
 
 class Pipeline:
@@ -95,6 +98,7 @@ class Pipeline:
         for name in names:
             if name in self._job.disabled:
                 continue
+            announce(name.replace("_", " "))
             if count := importlib.import_module(f"rewriter.passes.{name}").run(graph, self._job):
                 self._job.applied[name] += count
 
@@ -112,7 +116,10 @@ class Pipeline:
         kinds: dict[Hashable, list[Node]] = defaultdict(list)
         for node in sweep(graph):
             kinds[fingerprint(node)].append(node)
-        return min(candidates, key=lambda opset: self._price(graph, kinds.values(), opset))
+        prices = {candidates[0]: self._price(graph, kinds.values(), candidates[0])}
+        if prices[candidates[0]] > (0, _GOOD_ENOUGH * sum(map(cost, graph))):
+            prices |= {opset: self._price(graph, kinds.values(), opset) for opset in candidates[1:]}
+        return min(prices, key=prices.__getitem__)
 
     def _price(self, graph: Graph, kinds: Iterable[list[Node]], opset: int) -> tuple[float, float]:
         """The work that could not be lowered at this opset, and the rest once it is.

@@ -16,10 +16,11 @@ from .errors import UsageError
 from .feeds import Feed, FeedMaker, FeedSource, feed_for, read_feed
 from .graph import Array
 from .model import Pins
-from .pins import declared_sizes, fed_inputs
+from .pins import declared_sizes
 from .reports import OutputAgreement, Verification
 from .retyping import HALVES, element_types
 from .runtime import RuntimeRefusal, Session, forgiving_session
+from .scopes import fed_inputs
 
 _RUNS = 3
 

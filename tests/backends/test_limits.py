@@ -22,7 +22,7 @@ from .evidence import EXAMPLES, UNDEFINED
 from .releases import WHEELS
 
 LIMITS = {limit.name: limit for limit in profile.LIMITS}
-SHOWN_BELOW = {"external_data", "rank_three_input"}
+SHOWN_BELOW = {"gemm_rank", "external_data", "rank_three_input"}
 
 
 def failure(complaint):
@@ -118,3 +118,12 @@ def test_the_lines_in_the_advice_work_where_plain_feeding_does_not(release, open
         in_python(opencv, release, code.format("net.setInput(x.astype('f'))"), tmp_path / "plain.onnx").stdout
         != "True\n"
     )
+
+
+@pytest.mark.parametrize("release", ["4.5.5", "4.14.0", "5.1.0"])
+def test_a_gemm_of_rank_three_is_rewritten(release, opencv):
+    model = parse("(float[2,4,3] x) => (y) <float[4,5] w = {?}> { y = Gemm<transA = 1>(x, w) }", 29)
+    x, w = np.arange(24, dtype=np.float32).reshape(2, 4, 3), onnx.numpy_helper.to_array(model.graph.initializer[0])
+    assert not rewriter.check(model, f"opencv-{release}")
+    ((got,),) = opencv[release].run(rewriter.rewrite(model, f"opencv-{release}", verify=False), [{"x": x}])
+    np.testing.assert_allclose(got, x.swapaxes(1, 2) @ w, 1e-5)

@@ -180,3 +180,16 @@ def test_four_bit_activations_are_computed_in_floats(opencv):
 def test_the_reference_does_not_saturate_on_any_processor():
     model = parse("(uint8[1,4] a) => (y) <int8[4,1] b = {127, 127, 127, 127}> { y = MatMulInteger(a, b) }")
     assert Session(model).run({"a": np.full((1, 4), 255, np.uint8)})[0].item() == 4 * 255 * 127
+
+
+def test_steps_that_a_network_magnifies_are_accepted_only_with_the_flag():
+    @rewriter.rule("Tanh(x)")
+    def nudged(x):
+        return rewriter.op.Sigmoid(x * 2) * 2 - 1 + 1e-4
+
+    body = "t = Tanh(x) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z)"
+    model, reports = parse(f"(float[64,64] x) => (y) <float s = {{0.01}}, uint8 z = {{128}}> {{ {body} }}"), []
+    with pytest.raises(rewriter.VerificationError, match="--allow-approximate accepts that"):
+        rewriter.rewrite(model, rules=[nudged])
+    rewriter.rewrite(model, rules=[nudged], allow_approximate=True, on_report=reports.append)
+    assert reports[0].exactness == "approximate" and "is off by 0.01" in reports[0].notices[0]

@@ -1,7 +1,10 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import onnx
 import pytest
@@ -172,3 +175,23 @@ def test_a_wrong_name_or_number_writes_nothing(options, words, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert_refused(run("rewrite", fixture("focus"), "-o", "out.onnx", *options), words)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_on_a_terminal_rewrite_shows_its_steps_and_the_sizes_before_and_after(tmp_path):
+    import pty
+
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "rewriter", "rewrite", fixture("focus"), *TARGET, "-o", tmp_path / "out.onnx"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=theirs, text=True, env={**os.environ, "TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        report = process.stdout.read()
+    os.close(ours)
+    assert b"verifying" in shown
+    assert re.search(r"nodes +12 +3\nweight bytes +[\d,]+ +[\d,]+\narithmetic +[\d,]+ +[\d,]+", report), report

@@ -10,7 +10,7 @@ import onnx
 from ...dims import Shape
 from ...extents import extent, may_be_infinite
 from ...graph import Node, Value
-from ...target import Effect, limit
+from ...target import Effect, Evidence, limit
 from .operators import REDUCTIONS
 from .tensors import adds_scalar, live_inputs
 
@@ -310,3 +310,9 @@ def rounded_quotient(node: Node) -> bool:
 def exponent_with_more_axes(node: Node) -> bool:
     """A single exponent adds no axes to the result, which is then read past its end."""
     return node.inputs[1].size == 1 and node.inputs[1].rank > node.inputs[0].rank
+
+
+@limit(Effect.UNTESTED, "Gemm", evidence=Evidence.INFERRED)
+def gemm_rank(node: Node) -> bool:
+    """Gemm takes matrices. Other ranks came with opset 29, after every release."""
+    return node.opset >= 29 and node.inputs[0].rank != 2

@@ -14,7 +14,8 @@ import onnx
 from ...dataflow import Dataflow
 from ...files import ModelFile
 from ...graph import Node, Value
-from ...pins import declared_sizes, fed_inputs
+from ...pins import declared_sizes
+from ...scopes import fed_inputs
 from ...target import Effect, Evidence, Scope, limit
 from ...windows import spans
 from .arithmetic import ARITHMETIC, constant_operand

@@ -30,7 +30,7 @@ def _resembles(value: Value, root: Node, *patterns: str) -> bool:
     """Whether the root ends one of the patterns, and the value is the operand through which most of it is reached."""
     for text in patterns:
         parts = [part for part in _pattern(text).inputs if isinstance(part, Call)]
-        longest = max(parts, key=lambda part: len(list(part.walk())))
+        longest = max(parts, key=lambda part: part.size)
         if value.producer and value.producer.op in longest.operators and _found(root, text) is not None:
             return True
     return False

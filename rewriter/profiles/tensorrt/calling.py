@@ -9,7 +9,7 @@ import onnx
 from ...extents import extent
 from ...inference import sweep
 from ...model import Model, Pins
-from ...pins import fed_inputs
+from ...scopes import fed_inputs
 from ...target import Release
 from ...versions import default_opset
 from ._reading import is_computed
