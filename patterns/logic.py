@@ -40,7 +40,7 @@ def _squeezed_in(x: Value) -> Value:
 @rule("(Greater | Less | Equal)(a, b)")
 def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
     """a > b where a - b > 0, and a == b where a - b is 0. Holds unless both are infinite at run time."""
-    require(a is not b or a.dtype.kind != "f", "arithmetic cannot tell NaN from a number")
+    require(node.op != "Equal" or a is not b or a.dtype.kind != "f", "arithmetic cannot tell NaN from a number")
     a, b = as_float(a), as_float(b)
     if _is_infinite(a) or _is_infinite(b):
         a, b = _squeezed_in(a), _squeezed_in(b)

@@ -86,7 +86,10 @@ EXAMPLES = {
         image("y = Reshape(x, s)", "int64[0] s = {}", "1,1"),
     ],
     "vector": [two("y = Add(a, b)", "4", "4"), image("y = Softmax<axis = -1>(x)", shape="5")],
-    "pointwise_vector": [image("r = Reshape(x, s) y = Mul(r, c)", "int64[1] s = {6}, float c = {3}", "1,6")],
+    "pointwise_vector": [
+        image("r = Reshape(x, s) y = Mul(r, c)", "int64[1] s = {6}, float c = {3}", "1,6"),
+        image("r = Reshape(x, s) y = Sub(r, c)", "int64[1] s = {9}, float[1,1] c = {3}", "1,9"),
+    ],
     "quantized_name": [image("x_dequantized = Relu(x) y = Tanh(x_dequantized)")],
     # Arithmetic
     "operand_count": [image("t = Tanh(x) y = Sum(x, t, t)"), image("y = Max(x)")],
@@ -408,7 +411,7 @@ EXAMPLES = {
         image("t = Div(x, c) u = Tanh(t) y = Div(u, c)", "float[2,1,1] c = {?}"),
     ],
     # Idioms
-    "taken_for_gelu": [idiom("gelu", ("Mul(x, a)", "Mul(z, a)"))],
+    "taken_for_gelu": [idiom("gelu", ("Mul(x, a)", "Mul(z, a)")), idiom("gelu", ("Mul(x, a)", "Mul(a, x)"))],
     "taken_for_tanh_gelu": [idiom("tanh_gelu", ("Mul(half, m)", "Mul(eps, m)"))],
     "taken_for_layer_norm": [
         idiom("layer_norm", ("Pow(d, two)", "Pow(d, zero)"), constants=", float zero = {0}"),

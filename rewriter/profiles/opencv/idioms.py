@@ -48,13 +48,16 @@ def _steps(root: Node, start: Value) -> set[Node]:
 
 
 def _is_exactly(root: Node, pattern: str, constants_at: int) -> bool:
-    """Whether it is the idiom on `x`, has its constants where the importer looks, and keeps its steps to itself."""
+    """Whether it is the idiom on `x`, has its operands where the importer looks, and keeps its steps to itself."""
     found = _found(root, pattern)
     if found is None or not all(value.is_constant for name, value in found.items() if name.startswith("c_")):
         return False
     steps = _steps(root, found["x"])
     is_private = all(not node.output.is_output and set(node.output.readers) <= steps for node in steps - {root})
-    return is_private and all(constant_operand(node) in (None, node.inputs[constants_at]) for node in steps)
+    x_is_first = all(node.inputs[0] is found["x"] for node in steps if node.op == "Mul" and found["x"] in node.inputs)
+    return (
+        is_private and x_is_first and all(constant_operand(node) in (None, node.inputs[constants_at]) for node in steps)
+    )
 
 
 @limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.8")

@@ -122,7 +122,7 @@ def vector(node: Node) -> bool:
 def pointwise_vector(node: Node) -> bool:
     """Even a function of each element goes wrong on a vector or a scalar."""
     is_exempt = node.op in ("Cast", "Constant", "Identity") or node.op.startswith(("Reshape", "Reduce"))
-    return not is_exempt and node.output.rank < 2
+    return not is_exempt and (node.output.rank < 2 or any(value.rank == 1 for value in live_inputs(node)[:1]))
 
 
 @limit(Effect.REFUSED, since="4.5.4", until="4.6")
