@@ -185,9 +185,9 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False) -> Outcom
         return Outcome(job, request.pins, None, [too_large])
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
     if blockers := list(find_blockers(ModelFile(proto), target)):
-        if tidied := {rule.name for rule in job.rules if rule.stage == "tidy"}.intersection(job.applied):
+        if job.tidied_by:
             # Tidying keeps each node legal, but can bring together neighbours that nothing parts.
-            return attempt(file, replace(request, disabled=request.disabled | tidied), is_asked)
+            return attempt(file, replace(request, disabled=request.disabled | job.tidied_by), is_asked)
         origins = {value.name: node.origin for node in model.graph for value in node.outputs}
         traced = (replace(blocker, origin=origins.get(blocker.origin, "")) for blocker in blockers)
         return Outcome(job, request.pins, None, [_advised(blocker, job.advice) for blocker in traced])

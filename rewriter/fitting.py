@@ -65,6 +65,9 @@ def fit_file(
     notices, verification = [*outcome.job.notices, *_withheld(request)], None
     if outcome.proto and verify and (reference := reference_for(file, outcome.pins, inputs, notices)):
         verification = verify_on_runtime(reference, outcome.proto)
+        if not verification and outcome.job.tidied_by:  # Speed is not worth a difference, even one from rounding.
+            untidied = replace(request, disabled=request.disabled | outcome.job.tidied_by)
+            return fit_file(file, untidied, renamed, verify, inputs)
         require_agreement(file, replace(request, pins=outcome.pins), reference, verification, notices)
         if not verification and is_quantized(file.proto):
             outcome.job.exactness = Exactness.APPROXIMATE

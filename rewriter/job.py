@@ -68,6 +68,10 @@ class Job:
             )
         )
 
+    @property
+    def tidied_by(self) -> frozenset[str]:
+        return frozenset(rule.name for rule in self.rules if rule.stage == "tidy" and rule.name in self.applied)
+
     def rules_of(self, *stages: Stage) -> RuleSet:
         return RuleSet(rule for rule in self.rules if rule.stage in stages)
 

@@ -381,6 +381,7 @@ EXAMPLES = {
     "channels_after_flat_layer": [
         image("t = MatMul(x, w) y = PRelu(t, c)", "float[6,2] w = {?}, float[2,1,1] c = {?}"),
         two("t = Add(a, b) y = BatchNormalization(t, s, o, m, v)", "3,2", "3,2", NORM),
+        two("t = Min(a, b) y = BatchNormalization(t, s, o, m, v)", "7,2,1", "7,2,1", NORM),
     ],
     "other_axis_after_channels": [image(f"t = {CONV}(x, w) y = Add(t, c)", f"{KERNEL}, float[2] c = {{?}}", "1,2,5,2")],
     "scale_after_grouped_deconvolution": [

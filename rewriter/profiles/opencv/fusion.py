@@ -85,7 +85,7 @@ def channels_after_flat_layer(value: Value, reader: Node) -> bool:
     source = _sole_source(value)
     if source is None or not _is_per_channel_activation(reader):
         return False
-    is_elementwise = source.op in (*ARITHMETIC.split(), "Max") and not _is_affine(source)
+    is_elementwise = source.op in (*ARITHMETIC.split(), "Max", "Mean", "Min") and not _is_affine(source)
     return (is_elementwise and value.rank < 4) or (source.op == "MatMul" and value.rank > 2)
 
 
