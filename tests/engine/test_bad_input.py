@@ -187,7 +187,10 @@ def test_past_a_limit_the_refusal_names_it(words, tmp_path):
 MISHAPS = {
     "a full disk": ("r.setrlimit(r.RLIMIT_FSIZE, (1000, 1000))", 2),
     "a kill": ("import os; os.fsync = lambda _: os.kill(os.getpid(), 9)", -9),
-    "an interrupt": ("import os; os.fsync = lambda _: os.kill(os.getpid(), 2)", 1),
+    "an interrupt": (
+        "import os, signal as s; s.signal(2, s.default_int_handler); os.fsync = lambda _: os.kill(os.getpid(), 2)",
+        1,
+    ),
 }
 
 

@@ -184,7 +184,7 @@ def test_on_a_terminal_rewrite_shows_its_steps_and_the_sizes_before_and_after(tm
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "rewriter", "rewrite", fixture("focus"), *TARGET, "-o", tmp_path / "out.onnx"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=theirs, text=True, env={**os.environ, "TERM": "xterm"}
+        command, stdout=subprocess.PIPE, stderr=theirs, text=True, env={**os.environ, "TERM": "xterm", "COLUMNS": "500"}
     ) as process:
         os.close(theirs)
         shown = b""

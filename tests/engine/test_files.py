@@ -1,6 +1,7 @@
 """Models as users really bring them."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -102,6 +103,8 @@ def test_a_model_and_its_data_may_be_links_into_a_cache(tmp_path, profile):
 
 
 def test_a_model_of_over_2_gb(tmp_path):
+    if shutil.disk_usage(tmp_path).free < 5 << 30:
+        pytest.skip("needs 5 GiB of free disk")
     rows, columns = 2**18, 1100
     model = parse(
         "(int64[3] ids) => (float[3,1100] y) { a = Gather(t0, ids) b = Gather(t1, ids) c = Add(a, b) y = Abs(c) }"
