@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from onnx import TensorProto, helper
 
-from rewriter import Target, UnsupportedModelError, check, rewrite
+from rewriter import Target, UnsupportedModelError, check, rewrite, verify
 from rewriter.runtime import Session
 
 from ..backends.checks import assert_fitted
@@ -37,8 +37,10 @@ def test_random_models_move_up_and_down(draw, count, request):
             return moved.append(False)
         assert result.opset_import[0].version == opset
         assert result.ir_version == max(4, helper.find_min_ir_version_for(result.opset_import, ignore_unknown=True))
-        assert_equivalent(case.model, result, inputs=case.feeds[0])
-        moved.append(True)
+        onnx.checker.check_model(result, full_check=True)
+        report = verify(case.model, result, inputs=case.feeds[0])
+        assert report or (opset > 26 and "NOT_IMPLEMENTED" in report.notices[0])  # The runtime lags behind ONNX.
+        moved.append(bool(report))
 
     run()
     assert np.mean(moved) >= 0.9

@@ -75,10 +75,9 @@ def last_window(node: Node) -> bool:
 
 
 @limit(Effect.REFUSED, "Einsum")
-def diagonal(node: Node) -> bool:
-    """A label that an operand has twice fails in some orders."""
-    terms = node["equation"].partition("->")[0].split(",")
-    return any(term.count(label) > 1 for term in terms for label in term if label.isalpha())
+def sum_of_one_operand(node: Node) -> bool:
+    """With one operand, summing some axes and moving others fails in some orders."""
+    return len(node.inputs) == 1 and 1 < node.output.rank < node.inputs[0].rank
 
 
 @limit(Effect.WRONG, "Resize")
