@@ -103,8 +103,10 @@ def _needs_nothing(file: ModelFile, request: Request) -> bool:
 
 def _is_current(output: Path, fitted: Fitted) -> bool:
     with tempfile.TemporaryDirectory(prefix="rewriter-") as folder:
-        (copy := onnx.ModelProto()).CopyFrom(fitted.file.proto)
+        if not fitted.report.changed:  # Saving spends the proto, and this one is the source's own.
+            (copy := onnx.ModelProto()).CopyFrom(fitted.file.proto)
+            fitted = replace(fitted, file=replace(fitted.file, proto=copy))
         with Transaction(is_durable=False) as transaction:
-            replace(fitted, file=replace(fitted.file, proto=copy)).save(Path(folder, output.name), transaction)
+            fitted.save(Path(folder, output.name), transaction)
         pairs = [(fresh, output.with_name(fresh.name)) for fresh in Path(folder).iterdir()]
         return all(old.is_file() and cmp(fresh, old, shallow=False) for fresh, old in pairs)

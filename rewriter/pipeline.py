@@ -47,16 +47,14 @@ class Pipeline:
             move(node, graph.opset)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
         # A model that only gets another stamp, or another opset, is otherwise left as its author made it.
-        tidying = (
-            self._tidying if self._target.is_backend and any(map(job.is_refused, graph)) else self._simplifications
-        )
-        if tidying is self._tidying:
+        tidies = self._target.is_backend and any(map(job.is_refused, graph))
+        if tidies:
             job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
         self._give_outputs_a_node(graph)
         self._run_passes(graph, "bound_integers")
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
-            job.apply_everywhere(graph, tidying, keep_legal=True)
+            job.apply_everywhere(graph, self._tidying if tidies else self._simplifications, keep_legal=True)
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
             self._run_passes(graph, "separate_neighbours", "flag_rounded_integers")
