@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -143,7 +144,8 @@ def require_agreement(
     differing = [output for output in verification.outputs if not output.agrees]
     blame = _blame(file, request, reference) if differing else ""
     problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
-    if differing and not blame and is_quantized(file.proto):
+    # A result that does not run, has another shape or holds NaN has an infinite error, which no step explains.
+    if differing and not blame and is_quantized(file.proto) and all(math.isfinite(o.error) for o in differing):
         cause = "Rounding has tipped quantized values by a step, which later layers magnify."
         if request.weakest is Exactness.APPROXIMATE:
             notices += [*verification.notices, f"On ONNX Runtime, {problems}. {cause} Check accuracy on your own data."]

@@ -193,3 +193,14 @@ def test_steps_that_a_network_magnifies_are_accepted_only_with_the_flag():
         rewriter.rewrite(model, rules=[nudged])
     rewriter.rewrite(model, rules=[nudged], allow_approximate=True, on_report=reports.append)
     assert reports[0].exactness == "approximate" and "is off by 0.01" in reports[0].notices[0]
+
+
+def test_a_quantized_result_that_does_not_run_is_refused_even_with_the_flag():
+    @rewriter.rule("Tanh(x)")
+    def unknown_to_the_runtime(x):
+        return rewriter.op.com.acme.Tanh(x)
+
+    body = "t = Tanh(x) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z)"
+    model = parse(f"(float[4,4] x) => (y) <float s = {{0.01}}, uint8 z = {{128}}> {{ {body} }}")
+    with pytest.raises(rewriter.VerificationError, match="is not computed"):
+        rewriter.rewrite(model, rules=[unknown_to_the_runtime], allow_approximate=True)
