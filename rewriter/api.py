@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ from .splitting import split_file
 from .summary import summarize
 from .target import Target
 from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
-from .weights import all_tensors, embed
+from .weights import embed_all
 
 if TYPE_CHECKING:
     from .probing.probe import ProbeReport
@@ -71,7 +72,7 @@ def rewrite(
     with naming(file):
         fitted = fit_file(file, request, read_renaming(file.proto.graph, rename), verify, inputs)
         if (result := fitted.file.proto) is model:
-            (result := onnx.ModelProto()).CopyFrom(model)
+            result = deepcopy(model)
         _load_weights(file, result)
     del file
     fitted.free_source()
@@ -83,8 +84,8 @@ def rewrite(
 
 
 def _load_weights(source: ModelFile, proto: onnx.ModelProto) -> None:
-    for tensor in all_tensors(proto) if source.has_external_data else ():
-        embed(tensor)
+    if source.has_external_data:
+        embed_all(proto)
 
 
 def check(

@@ -11,7 +11,7 @@ from .errors import BuiltinRuleError, InvalidModelError, RewriterError
 from .files import ModelFile
 from .model import Pins
 from .runtime import RuntimeRefusal
-from .scopes import all_nodes
+from .scopes import DEFAULT_DOMAINS, all_nodes
 from .verification import Reference
 
 
@@ -33,7 +33,7 @@ def _defect(proto: onnx.ModelProto) -> str:
     try:
         Reference(proto, Pins())
     except RuntimeRefusal as refusal:
-        has_own_operators = any(node.domain not in ("", "ai.onnx") for node in all_nodes(proto))
+        has_own_operators = any(node.domain not in DEFAULT_DOMAINS for node in all_nodes(proto))
         return "" if has_own_operators and "not a registered" in str(refusal) else str(refusal)
     except RewriterError as error:
         return str(error) if isinstance(error, InvalidModelError) else ""

@@ -122,4 +122,4 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def is_static(shape: Iterable[Size]) -> bool:
-    return not any(isinstance(size, Dim) for size in shape)
+    return Dim not in map(type, shape)

@@ -6,6 +6,7 @@ import gc
 import math
 import shlex
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def _withheld(request: Request) -> list[str]:
 
 def _renamed(file: ModelFile, request: Request, outcome: Outcome, renamed: Mapping[str, str]) -> onnx.ModelProto:
     if (result := outcome.proto) is None:
-        (result := onnx.ModelProto()).CopyFrom(file.proto)
+        result = deepcopy(file.proto)
     rename_interface(result.graph, renamed)
     if request.target and (blockers := list(find_blockers(ModelFile(result), request.target))):
         raise refusal(file, request, blockers, f"{file.label}, with the new names,")

@@ -7,6 +7,7 @@ is never unhooked from its inputs, which takes linear time there: it just stops 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakSet
@@ -42,22 +43,19 @@ class Value(Variable):
     __hash__ = object.__hash__
     __array_ufunc__ = None  # So that `array * value` comes to `__rmul__`.
 
-    name: str
-    inputs: list[Node]  # type: ignore[assignment]
-    outputs: list[Node]  # type: ignore[assignment]
-    known_dtype: np.dtype[Any] | None = None
-    known_shape: Shape | None = None
-    other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
-    stored: onnx.TensorProto | onnx.SparseTensorProto | None = None  # The constant, as the file holds it.
-    entries: Array | None = None  # The content of a small integer tensor; some of it may be Dims.
-    is_absent = False
-    is_constant = False
-    is_output = False
-    uses = 0  # How many operands of live nodes this is.
-    _data: Array | None = None
-
     def __init__(self, name: str = "") -> None:
-        self.name, self.inputs, self.outputs = name, [], []
+        self.name: str = name
+        self.inputs: list[Node] = []  # type: ignore[assignment]
+        self.outputs: list[Node] = []  # type: ignore[assignment]
+        self.producer: Node | None = None
+        self.known_dtype: np.dtype[Any] | None = None
+        self.known_shape: Shape | None = None
+        self.other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
+        self.stored: onnx.TensorProto | onnx.SparseTensorProto | None = None  # The constant, as the file holds it.
+        self.entries: Array | None = None  # The content of a small integer tensor; some of it may be Dims.
+        self.is_absent = self.is_constant = self.is_output = False
+        self.uses = 0  # How many operands of live nodes this is.
+        self._data: Array | None = None
 
     @staticmethod
     def of(data: Array) -> Value:
@@ -107,10 +105,7 @@ class Value(Variable):
     @property
     def size(self) -> int:
         """The number of elements, if no dimension is free."""
-        count = 1
-        for length in self.shape:
-            count *= int(length)
-        return count
+        return math.prod(map(int, self.shape))
 
     @property
     def data(self) -> Array:
@@ -135,10 +130,6 @@ class Value(Variable):
     def is_shared(self) -> bool:
         """Whether several nodes read it, or a node and the graph's caller."""
         return len(self.readers) + self.is_output > 1
-
-    @property
-    def producer(self) -> Node | None:
-        return self.inputs[0] if self.inputs else None
 
     @property
     def readers(self) -> list[Node]:
@@ -205,7 +196,9 @@ def _forget_last_large(newest: Value) -> None:
 class Absent(Value):
     """Holds the place of an optional input or output that was left out."""
 
-    is_absent = True
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_absent = True
 
 
 class Node(SurgeonNode):
@@ -219,35 +212,34 @@ class Node(SurgeonNode):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    op: str
-    name: str
-    attrs: dict[str, Any]
-    inputs: list[Value]  # type: ignore[assignment]
-    outputs: list[Value]  # type: ignore[assignment]
-    source: onnx.NodeProto | None = None
-    is_verbatim = False  # Whether `source` is still how the node is written.
-    captures: tuple[str, ...] = ()  # The names by which its subgraphs read outer values.
-    graph: Graph | None = None  # Set while the node is live.
-    is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
-    lineage: tuple[str, ...] = ()  # The rules that led to it.
-    origin = ""  # The first output of the main graph's node that it comes from, as the source has it.
-    spelt: tuple[int, Any] | None = None  # How it was last spelt, and for which opset.
-    position = 0  # Never less than that of the node before it.
-    before: Node
-    after: Node
-
     def __init__(
         self, op: str, inputs: Sequence[Value], outputs: Sequence[Value], attrs: dict[str, Any], opset: int
     ) -> None:
         # Not by the base class, whose self-synchronizing lists cost more than all else in reading a node.
-        self.op, self.name, self.attrs, self.inputs, self.outputs = op, "", attrs, list(inputs), list(outputs)
+        self.op: str = op
+        self.name: str = ""
+        self.attrs: dict[str, Any] = attrs
+        self.inputs: list[Value] = list(inputs)  # type: ignore[assignment]
+        self.outputs: list[Value] = list(outputs)  # type: ignore[assignment]
+        self.output = outputs[0]
+        self.captures: tuple[str, ...] = ()  # The names by which its subgraphs read outer values.
+        self.opset = opset
+        self.body_opset = opset  # The opset of its subgraphs, which are moved on their own.
+        self.source: onnx.NodeProto | None = None
+        self.is_verbatim = False  # Whether `source` is still how the node is written.
+        self.spelt: tuple[int, Any] | None = None  # How it was last spelt, and for which opset.
+        self.is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
+        self.lineage: tuple[str, ...] = ()  # The rules that led to it.
+        self.origin = ""  # The first output of the main graph's node that it comes from, as the source has it.
+        self.serial = next(_serials)
+        self.graph: Graph | None = None  # Set while the node is live.
+        self.position = 0  # Never less than that of the node before it.
+        self.before = self.after = self
         for value in inputs:
             value.outputs.append(self)
         for value in outputs:
             value.inputs.append(self)
-        self.opset = opset
-        self.body_opset = opset  # The opset of its subgraphs, which are moved on their own.
-        self.serial = next(_serials)
+            value.producer = self
 
     @property
     def operands(self) -> list[Value]:
@@ -259,16 +251,14 @@ class Node(SurgeonNode):
         return self.inputs[len(self.inputs) - len(self.captures) :]
 
     @property
-    def output(self) -> Value:
-        return self.outputs[0]
-
-    @property
     def written_op(self) -> str:
         """The operator as the file spells it, which differs from `op` for those that ONNX renamed."""
         return self.source.op_type if self.source and self.is_verbatim and "." not in self.op else self.op
 
     @property
     def subgraphs(self) -> dict[str, onnx.GraphProto]:  # type: ignore[override]
+        if onnx.GraphProto not in map(type, self.attrs.values()):
+            return {}
         return {name: value for name, value in self.attrs.items() if isinstance(value, onnx.GraphProto)}
 
     def __getitem__(self, name: str) -> Any:
@@ -325,8 +315,7 @@ class Graph:
         self.outputs: list[Value] = []
         self.initializers: dict[Value, None] = {}  # Those of the source that are to be kept.
         self.captures: dict[str, Value] = {}  # In a subgraph: stand-ins for the outer values.
-        self._ends = Node("", (), (), {}, opset)
-        self._ends.before = self._ends.after = self._ends
+        self._ends = Node("", (), [Absent()], {}, opset)
 
     def __iter__(self) -> Iterator[Node]:
         """Yields each live node, also those put in the place of the one yielded last."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from filecmp import cmp
 from pathlib import Path
 from typing import Any
-
-import onnx
 
 from .analysis import find_blockers
 from .blame import naming
@@ -104,7 +103,7 @@ def _needs_nothing(file: ModelFile, request: Request) -> bool:
 def _is_current(output: Path, fitted: Fitted) -> bool:
     with tempfile.TemporaryDirectory(prefix="rewriter-") as folder:
         if not fitted.report.changed:  # Saving spends the proto, and this one is the source's own.
-            (copy := onnx.ModelProto()).CopyFrom(fitted.file.proto)
+            copy = deepcopy(fitted.file.proto)
             fitted = replace(fitted, file=replace(fitted.file, proto=copy))
         with Transaction(is_durable=False) as transaction:
             fitted.save(Path(folder, output.name), transaction)

@@ -17,7 +17,7 @@ from .extents import LARGEST_EXACT_INTEGER
 from .graph import Graph, Node, Value, can_be_renamed, nodes_behind
 from .inference import sweep
 from .library import RuleSet
-from .matching import describe
+from .matching import describe, has_outline
 from .model import Model
 from .opsets import spell
 from .progress import counted
@@ -94,7 +94,7 @@ class Job:
         with self.building(graph, self.only_legal if keep_legal else None):
             for node in counted("simplifying", sweep(graph)) if rules else ():
                 for rule in rules.rooted_at(node.op):
-                    if where(rule, node) and self.try_rule(rule, node, graph):
+                    if has_outline(rule.pattern, node) and where(rule, node) and self.try_rule(rule, node, graph):
                         break
 
     def try_rule(self, rule: Rule, node: Node, graph: Graph) -> bool:

@@ -19,6 +19,7 @@ from .graph import Graph, Node, Value, next_serial, nodes_behind
 from .inference import fingerprint, sweep
 from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_in_vain
 from .library import RuleSet
+from .matching import has_outline
 from .pattern import ANYTHING
 from .progress import counted
 from .rewriting import Rule
@@ -135,7 +136,7 @@ class Legalizer:
 
     def _attempts(self, node: Node, key: Hashable, rules: list[Rule], reasons: list[str]) -> list[_Lowering]:
         found, outer = [], self._used
-        for rule in rules:
+        for rule in (rule for rule in rules if has_outline(rule.pattern, node)):
             self._open[key], self._used, start = rule.name, [rule], next_serial()
             try:
                 results = rule.apply(node)

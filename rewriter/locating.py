@@ -19,11 +19,11 @@ from .agreement import difference
 from .backend import Backend, BackendFailure
 from .feeds import Feed
 from .graph import Array
+from .protos import copy_fields
 from .reports import Fault
 from .runtime import RuntimeRefusal, Session
 from .schemas import onnx_type
 from .scopes import Names, defined_names, fed_inputs, in_running_order, names_read
-from .writing import copy_fields
 
 _MAX_NEIGHBOURS = 8  # Beyond so many nodes, the model that shows a fault is all that comes before it.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, count, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from .schemas import signature
 _COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor".split())
 
 Bindings: TypeAlias = Mapping[str, Any]
-_Pair: TypeAlias = tuple[Pattern, Any, str]  # A part of a pattern, what stands there, and which operand that is.
+_Pair: TypeAlias = tuple[Pattern, Any, int | str]  # A part of a pattern, what stands there, and its number or name.
 
 
 class Misses:
@@ -34,6 +35,19 @@ class Misses:
 
 def describe(node: Node) -> str:
     return f"{node.written_op} {node.name or node.output.name or node.origin!r}"
+
+
+def has_outline(pattern: Call, node: Node) -> bool:
+    """Whether the operators stand where the pattern has them. It costs little, and rules out most nodes."""
+    if node.op not in pattern.operators and ANYTHING not in pattern.operators:
+        return False
+    for place, inner in pattern.computed_inputs:
+        for value in node.inputs if node.op in _COMMUTATIVE else node.inputs[place : place + 1]:
+            if value.producer and has_outline(inner, value.producer):
+                break
+        else:
+            return False
+    return True
 
 
 def match_roots(
@@ -96,7 +110,7 @@ def _more_attributes(pattern: Call, node: Node) -> dict[str, Any]:
 
 
 def _unmentioned(pattern: Call, node: Node) -> str:
-    if not pattern.more_inputs and any(_more_inputs(pattern, node)):
+    if not pattern.more_inputs and len(node.inputs) > len(pattern.inputs) and any(_more_inputs(pattern, node)):
         return "a further input"
     if node.attrs and not pattern.more_attributes:
         defaults = default_attributes(node)
@@ -106,7 +120,7 @@ def _unmentioned(pattern: Call, node: Node) -> str:
     return ""
 
 
-def _pairings(pattern: Call, node: Node) -> Iterator[list[_Pair]]:
+def _pairings(pattern: Call, node: Node) -> list[list[_Pair]]:
     rest: list[_Pair] = [(part, node[name], name) for name, part in pattern.keywords]
     if pattern.more_inputs not in (None, ANYTHING):
         rest.append((Capture(pattern.more_inputs or ""), _more_inputs(pattern, node), "inputs"))
@@ -114,11 +128,12 @@ def _pairings(pattern: Call, node: Node) -> Iterator[list[_Pair]]:
         rest.append((Capture(pattern.more_attributes or ""), _more_attributes(pattern, node), "attributes"))
     if pattern.name:
         rest.append((Capture(pattern.name), node.outputs[pattern.output], "output"))
-    count = len(pattern.inputs)
-    inputs = ([None if value.is_absent else value for value in node.operands] + [None] * count)[:count]
-    swaps = node.op in _COMMUTATIVE and count == len(node.inputs) == 2 and inputs[0] is not inputs[1]
-    for order in (range(count), (1, 0)) if swaps else (range(count),):
-        yield [(part, inputs[at], f"input {at + 1}") for part, at in zip(pattern.inputs, order, strict=True)] + rest
+    inputs = chain([None if value.is_absent else value for value in node.operands], repeat(None))
+    pairs: list[_Pair] = list(zip(pattern.inputs, inputs, count(1), strict=False))
+    if node.op in _COMMUTATIVE and len(pairs) == len(node.inputs) == 2 and node.inputs[0] is not node.inputs[1]:
+        (a, first, _), (b, second, _) = pairs
+        return [pairs + rest, [(a, second, 2), (b, first, 1), *rest]]
+    return [pairs + rest]
 
 
 def _match_all(pairs: Sequence[_Pair], node: Node, bound: Bindings, misses: Misses | None) -> Iterator[Bindings]:
@@ -137,7 +152,8 @@ def _match_all(pairs: Sequence[_Pair], node: Node, bound: Bindings, misses: Miss
                 yield from _match_all(pairs[index + 1 :], node, inner, misses)
             return
         if misses:
-            misses.note(bound, f"{operand} of {describe(node)} is {_shown(found)}, not {_wanted(pattern, bound)}")
+            place = f"input {operand}" if isinstance(operand, int) else operand
+            misses.note(bound, f"{place} of {describe(node)} is {_shown(found)}, not {_wanted(pattern, bound)}")
         return
     yield bound
 

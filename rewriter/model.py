@@ -11,10 +11,11 @@ from onnx import helper
 from .dims import Dim, Size
 from .graph import Array, Graph, Node, Value
 from .inference import infer, sweep, type_of
+from .protos import copy_fields
 from .reading import open_graph, read_nodes, read_subgraph
 from .scopes import Names
 from .versions import FIRST_IR_WITH_DEFAULTS, default_opset, import_domains, use_oldest_versions
-from .writing import copy_fields, write_graph
+from .writing import write_graph
 
 _OPSET_IF_NONE = 13  # For what is built into a model that uses only other domains.
 

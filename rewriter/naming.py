@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 
 import onnx
 
@@ -68,6 +69,6 @@ def with_names_of(original: onnx.ModelProto, candidate: onnx.ModelProto) -> tupl
                 renamed[new.name] = old.name
     if not renamed:
         return candidate, ()
-    (copy := onnx.ModelProto()).CopyFrom(candidate)
+    copy = deepcopy(candidate)
     rename_interface(copy.graph, renamed)
     return copy, (f"Paired by their places: {', '.join(f'{old!r} with {new!r}' for new, old in renamed.items())}.",)

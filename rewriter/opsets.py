@@ -18,7 +18,7 @@ from .dims import Dim, is_static
 from .errors import Declined, require
 from .graph import Absent, Node, Value
 from .schemas import NEWEST_OPSET, Signature, attribute_value, make_attribute, signature
-from .scopes import qualified_name
+from .scopes import DEFAULT_DOMAINS, qualified_name
 
 RENAMED_OPERATORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _RENAMED_OPERANDS = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
@@ -55,7 +55,7 @@ def former_attributes(op: str) -> list[str]:
 
 
 def read_node(proto: onnx.NodeProto, inputs: list[Value], outputs: list[Value], opset: int) -> Node:
-    attrs = {a.name: attribute_value(a) for a in proto.attribute if proto.op_type != "Constant"}
+    attrs = {} if proto.op_type == "Constant" else {a.name: attribute_value(a) for a in proto.attribute[:]}
     op = qualified_name(proto)
     if written := signature(op, opset):
         op = RENAMED_OPERATORS.get(op, op)
@@ -168,7 +168,7 @@ class Spelling:
         attributes = [make_attribute(name, self.attrs[name], kinds.get(name)) for name in sorted(self.attrs)]
         return onnx.NodeProto(
             op_type=op_type,
-            domain=None if domain in ("", "ai.onnx") else domain,
+            domain=None if domain in DEFAULT_DOMAINS else domain,
             input=inputs,
             output=outputs,
             attribute=attributes,

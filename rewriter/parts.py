@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ from .feeds import feed_for
 from .files import ModelFile, load
 from .graph import Node, Value
 from .model import Model
+from .protos import copy_fields
 from .reports import PartSummary, SplitReport, Verification
 from .runtime import RuntimeRefusal, Session
 from .saving import Transaction, save
 from .schemas import onnx_type
 from .summary import interface_of
 from .verification import Reference
-from .writing import copy_fields, without_content
+from .writing import without_content
 
 MANIFEST_FORMAT = 1
 MANIFEST_SUFFIX = "_split.json"
@@ -134,7 +136,7 @@ def save_split(split: Split, folder: Path, stem: str, source: ModelFile, is_exte
             for stale in ours.intersection(_listed_files(manifest)):
                 transaction.remove(stale)
         for part in report.parts:
-            (copy := onnx.ModelProto()).CopyFrom(split.parts[part.role])
+            copy = deepcopy(split.parts[part.role])
             save(copy, folder / part.file, transaction, source, is_external[part.role])
         transaction.write(manifest, [text.encode()])
 

@@ -60,6 +60,10 @@ class Call:
     def inner_calls(self) -> list[Call]:
         return [part for part in self.walk() if isinstance(part, Call)][1:]
 
+    @cached_property
+    def computed_inputs(self) -> list[tuple[int, Call]]:
+        return [(place, part) for place, part in enumerate(self.inputs) if isinstance(part, Call)]
+
     @property
     def names(self) -> set[str]:
         """Every name that a match binds."""
@@ -125,15 +129,19 @@ def _literal(tree: ast.expr) -> Any:
         raise RuleError(f"{ast.unparse(tree)!r} is not a name, a literal or a call of an operator") from None
 
 
+def _text(tree: ast.expr) -> str:
+    return tree.id if isinstance(tree, ast.Name) else ast.unparse(tree)  # Which is slow, and every start pays for it.
+
+
 def _parse_call(tree: ast.Call) -> Call:
-    operators = tuple(name.strip() for name in ast.unparse(tree.func).split("|"))
+    operators = tuple(name.strip() for name in _text(tree.func).split("|"))
     if not all(name.isidentifier() for operator in operators for name in operator.split(".")):
         raise RuleError(f"{ast.unparse(tree.func)!r} is not the name of an operator")
     inputs, more_inputs = tree.args, None
     if inputs and isinstance(last := inputs[-1], ast.Starred):
-        inputs, more_inputs = inputs[:-1], ast.unparse(last.value)
+        inputs, more_inputs = inputs[:-1], _text(last.value)
     keywords = tuple((keyword.arg, _parse(keyword.value)) for keyword in tree.keywords if keyword.arg)
-    more_attributes = next((ast.unparse(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
+    more_attributes = next((_text(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
     call = Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
     for operator in operators:
         if operator != ANYTHING and "." not in operator:

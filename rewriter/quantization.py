@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -37,8 +38,7 @@ def unsaturated(source: onnx.ModelProto) -> onnx.ModelProto:
     """
     if not any(_mixed_products(source)):
         return source
-    proto = onnx.ModelProto()
-    proto.CopyFrom(source)
+    proto = deepcopy(source)
     stored, names = {tensor.name: tensor for tensor in proto.graph.initializer}, Names(proto.graph)
     for node in list(_mixed_products(proto)):
         for index in _PRODUCTS[qualified_name(node)]:

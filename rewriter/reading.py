@@ -42,14 +42,14 @@ def read_nodes(graph: Graph, symbols: Mapping[str, Size], origin: str = "") -> N
     declared = {value.name: value.type for value in (*proto.value_info, *proto.output)}
     for node_proto in in_running_order(proto.node, scope):
         node = connect(node_proto, scope, graph.opset)
-        node.output.name = node_proto.output[0]
-        node.origin = origin or next(filter(None, node_proto.output), "")
+        names = node_proto.output[:]
+        node.output.name, node.origin = names[0], origin or next(filter(None, names), "")
         try:
             infer(node)
         except TypeConflict:
             if not origin:  # A branch that is never taken need not suit its operands.
                 raise
-        for name, value in zip(node_proto.output, node.outputs, strict=False):
+        for name, value in zip(names, node.outputs, strict=False):
             value.name, scope[name] = name, value
             # Declared types are often stale, so they count only where nothing can be inferred.
             if name in declared and value.known_shape is None and (node.subgraphs or not signature(node.op)):
@@ -64,8 +64,8 @@ def read_nodes(graph: Graph, symbols: Mapping[str, Size], origin: str = "") -> N
 
 def connect(proto: onnx.NodeProto, scope: Mapping[str, Value], opset: int) -> Node:
     """A node that reads from `scope`, with fresh outputs of which nothing is known yet."""
-    inputs = [scope[name] if name else Absent() for name in proto.input]
-    outputs = [Value() if name else Absent() for name in proto.output]
+    inputs = [scope[name] if name else Absent() for name in proto.input[:]]
+    outputs = [Value() if name else Absent() for name in proto.output[:]]
     if not outputs:
         raise InvalidModelError(f"the {proto.op_type} node {proto.name!r} has no output")
     node = read_node(proto, inputs, outputs, opset)

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from .naming import rename_values
 from .rewriting import Exactness
-from .scopes import Names, all_graphs, all_nodes
+from .scopes import DEFAULT_DOMAINS, Names, all_graphs, all_nodes
 from .weights import all_tensors, decode
 
 HALVES = frozenset((TensorProto.FLOAT16, TensorProto.BFLOAT16))
@@ -91,7 +91,7 @@ def _restore_interface(graph: onnx.GraphProto, source: onnx.GraphProto) -> None:
 
 
 def _type_attributes(proto: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
-    standard = (node for node in all_nodes(proto) if node.domain in ("", "ai.onnx"))
+    standard = (node for node in all_nodes(proto) if node.domain in DEFAULT_DOMAINS)
     return (a for node in standard for a in node.attribute if a.name in _NAME_A_TYPE and not a.ref_attr_name)
 
 

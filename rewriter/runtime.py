@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from .quantization import unsaturated
 from .reports import printable
 from .saving import MAX_EMBEDDED_BYTES, write_model
 from .schemas import NEWEST_OPSET
-from .scopes import all_graphs
+from .scopes import DEFAULT_DOMAINS, all_graphs
 from .versions import default_opset
 from .weights import all_tensors, byte_size, is_external, refer, span_of
 
@@ -62,7 +63,7 @@ def _loadable(model: onnx.ModelProto, options: Any) -> Iterator[bytes | Path]:
     if files := {span_of(tensor).path for tensor in tensors if is_external(tensor)}:
         folder = os.path.commonpath([file.parent for file in files])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        (copy := onnx.ModelProto()).CopyFrom(model)
+        copy = deepcopy(model)
         for tensor in filter(is_external, all_tensors(model := copy)):
             refer(tensor, replace(span := span_of(tensor), path=span.path.relative_to(folder)))
     yield model.SerializeToString()
@@ -75,17 +76,17 @@ def _with_known_versions(model: onnx.ModelProto) -> onnx.ModelProto:
     """
     if model.ir_version < onnx.IR_VERSION and default_opset(model) != NEWEST_OPSET:
         return model
-    (copy := onnx.ModelProto()).CopyFrom(model)
+    copy = deepcopy(model)
     copy.ir_version = min(copy.ir_version, onnx.IR_VERSION - 1)
     for entry in (*copy.opset_import, *(entry for function in copy.functions for entry in function.opset_import)):
-        if entry.domain in ("", "ai.onnx"):
+        if entry.domain in DEFAULT_DOMAINS:
             entry.version = min(entry.version, NEWEST_OPSET - 1)
     return copy
 
 
 def forgiving_session(model: onnx.ModelProto) -> Session:
     """For a user's model, whose declarations may be stale and whose node names may repeat."""
-    (copy := onnx.ModelProto()).CopyFrom(model)
+    copy = deepcopy(model)
     for graph in all_graphs(copy.graph):
         graph.ClearField("value_info")
         for node in graph.node:

@@ -8,6 +8,7 @@ import signal
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -15,9 +16,21 @@ from typing import BinaryIO, Self
 import onnx
 from onnx import numpy_helper
 
+from .encoding import encode
 from .errors import UsageError
 from .files import MAX_MODEL_BYTES, ModelFile, file_format
-from .weights import SMALL_BYTES, Span, all_tensors, byte_size, decode, embed, is_external, refer, span_of, weight_bytes
+from .weights import (
+    SMALL_BYTES,
+    Span,
+    all_tensors,
+    byte_size,
+    decode,
+    embed_all,
+    is_external,
+    refer,
+    span_of,
+    weight_bytes,
+)
 
 MAX_EMBEDDED_BYTES = MAX_MODEL_BYTES - (64 << 20)  # The rest is room for the nodes.
 
@@ -139,16 +152,21 @@ def save(
     external: bool = False,
 ) -> None:
     """Spends the proto. Weights go into a file beside it if they are to be `external`, or have to be."""
-    syntax = file_format(path)
-    if syntax != "protobuf" and not fits_one_file(proto):
-        raise UsageError(f"cannot write {path}: a model of over 2 GiB has no text form")
-    if syntax == "protobuf" and (external or not fits_one_file(proto)):
+    if (syntax := file_format(path)) != "protobuf":
+        transaction.write(path, [_as_text(proto, path, syntax)])
+    elif external or not fits_one_file(proto):
         _save_weights(proto, path.resolve(), transaction, source or ModelFile(proto))
+        transaction.write(path, [proto.SerializeToString()])
     else:
-        for tensor in all_tensors(proto):
-            embed(tensor)
+        transaction.write(path, encode(proto))
+
+
+def _as_text(proto: onnx.ModelProto, path: Path, syntax: str) -> bytes:
+    if not fits_one_file(proto):
+        raise UsageError(f"cannot write {path}: a model of over 2 GiB has no text form")
+    embed_all(proto)
     with warnings.catch_warnings(action="ignore"):  # ONNX calls its text syntax experimental.
-        transaction.write(path, [onnx.serialization.registry.get(syntax).serialize_proto(proto)])
+        return bytes(onnx.serialization.registry.get(syntax).serialize_proto(proto))
 
 
 def _save_weights(proto: onnx.ModelProto, path: Path, transaction: Transaction, source: ModelFile) -> None:
@@ -189,6 +207,6 @@ def _moved_out(tensors: Iterable[onnx.TensorProto], location: Path) -> Iterator[
 
 def write_model(proto: onnx.ModelProto, path: Path, is_durable: bool = False) -> None:
     """Saves a copy, in one file if it fits."""
-    (copy := onnx.ModelProto()).CopyFrom(proto)
+    copy = deepcopy(proto)
     with Transaction(is_durable) as transaction:
         save(copy, path, transaction)

@@ -49,6 +49,8 @@ class Evidence(StrEnum):
 class Scope(Enum):
     """What a limit's test is given."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and this is hashed for every node.
+
     NODE = auto()  # (node)
     EDGE = auto()  # (value, reader): a pair of neighbours, or a constant and a node that reads it
     INPUT = auto()  # (value)
@@ -202,11 +204,11 @@ class Target:
 
     def exceeded(self, scope: Scope, *subject: Any) -> Limit | None:
         """The first limit that the subject is past."""
-        op = subject[-1].op if scope in (Scope.NODE, Scope.EDGE) else ""
-        if (scope, op) not in self._index:
+        op = subject[-1].op if isinstance(subject[-1], Node) else ""
+        if (concerned := self._index.get((scope, op))) is None:
             concerned = [x for x in self.limits if x.scope is scope and (not x.operators or op in x.operators)]
             self._index[scope, op] = concerned
-        for limit in self._index[scope, op]:
+        for limit in concerned:
             try:
                 if limit.is_exceeded(*subject):
                     return limit

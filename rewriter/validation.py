@@ -22,6 +22,7 @@ from .weights import all_tensors, byte_size, is_external
 MAX_SUBGRAPH_NESTING = 16
 
 _MAX_RANK = 64  # NumPy's.
+_ELEMENT_TYPES = frozenset(TensorProto.DataType.values())
 _HEAVY = (AttributeProto.GRAPH, AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
 
 
@@ -45,11 +46,12 @@ def validate(proto: onnx.ModelProto) -> None:
 def _check_text(names: Iterable[object]) -> None:
     # Protobuf hands over as bytes what it cannot decode.
     for name in names:
-        _check(isinstance(name, str), f"the name {name!r} is not UTF-8")
+        if not isinstance(name, str):
+            raise InvalidModelError(f"the name {name!r} is not UTF-8")
 
 
 def _check_element_type(element: int, name: str) -> None:
-    _check(element in TensorProto.DataType.values(), f"{name!r} has the unknown element type {element}")
+    _check(element in _ELEMENT_TYPES, f"{name!r} has the unknown element type {element}")
 
 
 def _check_tensor(tensor: TensorProto) -> None:
@@ -102,7 +104,7 @@ class _Checker:
         for node in nodes:
             inputs, outputs = node.input[:], node.output[:]
             _check_text([node.name, *inputs, *outputs])
-            attributes = tuple((a.name, a.type) for a in node.attribute)
+            attributes = tuple([(a.name, a.type) for a in node.attribute[:]])
             form = node.op_type, node.domain, tuple(map(bool, inputs)), tuple(map(bool, outputs)), attributes
             if form not in self._seen:
                 self._seen.add(form)

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 import onnx
 from onnx import TensorProto, defs, helper
 
-from .scopes import all_graphs, all_nodes
+from .scopes import DEFAULT_DOMAINS, all_graphs, all_nodes
 
 FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer is also an input, and is constant all the same.
 OLDEST_OPSET = 7
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 _FIRST_IR_WITH_SPARSE = 6
 _FIRST_IR_WITH_FUNCTIONS = 8
 _LAST_TYPE_OF_IR = {
@@ -26,7 +25,7 @@ _LAST_TYPE_OF_IR = {
 
 
 def default_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
-    return next((entry.version for entry in owner.opset_import if entry.domain in _DEFAULT_DOMAINS), None)
+    return next((entry.version for entry in owner.opset_import if entry.domain in DEFAULT_DOMAINS), None)
 
 
 def import_domains(proto: onnx.ModelProto, opset: int, versions: Mapping[str, int]) -> None:
@@ -36,7 +35,7 @@ def import_domains(proto: onnx.ModelProto, opset: int, versions: Mapping[str, in
     for domain in sorted(used - imported):
         proto.opset_import.add(domain=domain, version=versions.get(domain, 1))
     for entry in proto.opset_import:
-        if entry.domain in _DEFAULT_DOMAINS:
+        if entry.domain in DEFAULT_DOMAINS:
             entry.version = opset
 
 

@@ -7,22 +7,24 @@ still finds its weights.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, numpy_helper
+from onnx import AttributeProto, TensorProto, numpy_helper
 
 from .errors import InvalidModelError, require
 from .schemas import numpy_type
-from .scopes import all_graphs, all_nodes, subgraphs
 
 MAX_CONSTANT_BYTES = 256 << 20  # No folded or generated constant grows past this.
 SMALL_BYTES = 1024  # Shapes and axes are smaller, and inference needs those inside the model.
+_HOLD_TENSORS = frozenset(map(AttributeProto.AttributeType.Value, "GRAPH GRAPHS SPARSE_TENSOR TENSOR TENSORS".split()))
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 
 
@@ -57,26 +59,39 @@ def require_constant_size(size: float, limit: int = MAX_CONSTANT_BYTES) -> None:
 
 def all_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
     """Initializers and tensor attributes, in every scope and function."""
-    inner = [graph for function in proto.functions for node in function.node for graph in subgraphs(node)]
-    graphs = [graph for outermost in (proto.graph, *inner) for graph in all_graphs(outermost)]
-    for graph in graphs:
-        yield from graph.initializer
-        for sparse in graph.sparse_initializer:
-            yield from (sparse.values, sparse.indices)
-    for node in all_nodes(proto):
-        for attribute in node.attribute:
-            if (kind := attribute.type) == onnx.AttributeProto.TENSOR and not attribute.ref_attr_name:
+    return chain(proto.graph.initializer, inner_tensors(proto))
+
+
+def inner_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
+    """All but the main graph's dense initializers."""
+    yield from _parts(proto.graph.sparse_initializer)
+    pending = [*(function.node for function in proto.functions), proto.graph.node]
+    while pending:
+        for attribute in (attribute for node in pending.pop() for attribute in node.attribute[:]):
+            if (kind := attribute.type) not in _HOLD_TENSORS or attribute.ref_attr_name:
+                continue
+            if kind == AttributeProto.TENSOR:
                 yield attribute.t
-            elif kind == onnx.AttributeProto.TENSORS:
-                yield from attribute.tensors
-            elif kind == onnx.AttributeProto.SPARSE_TENSOR and not attribute.ref_attr_name:
-                yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+                continue
+            yield from attribute.tensors
+            yield from _parts([attribute.sparse_tensor] if kind == AttributeProto.SPARSE_TENSOR else [])
+            for graph in [attribute.g] if kind == AttributeProto.GRAPH else attribute.graphs:
+                yield from (*graph.initializer, *_parts(graph.sparse_initializer))
+                pending.append(graph.node)
+
+
+def _parts(sparse_tensors: Iterable[onnx.SparseTensorProto]) -> list[TensorProto]:
+    return [part for sparse in sparse_tensors for part in (sparse.values, sparse.indices)]
 
 
 def byte_size(tensor: TensorProto) -> int:
     """What its shape and type call for."""
-    bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type)) or 8 * numpy_type(tensor.data_type).itemsize
-    return -(-math.prod(tensor.dims) * bits // 8)
+    return -(-math.prod(tensor.dims[:]) * _bits(tensor.data_type) // 8)
+
+
+@cache
+def _bits(element_type: int) -> int:
+    return _PACKED_BITS.get(TensorProto.DataType.Name(element_type)) or 8 * numpy_type(element_type).itemsize
 
 
 def weight_bytes(proto: onnx.ModelProto) -> int:
@@ -106,6 +121,11 @@ def embed(tensor: TensorProto) -> None:
         tensor.raw_data = span_of(tensor).read()
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
+
+
+def embed_all(proto: onnx.ModelProto) -> None:
+    for tensor in all_tensors(proto):
+        embed(tensor)
 
 
 def decode(tensor: TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:

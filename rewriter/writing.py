@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 import onnx
-from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from .graph import Graph, Node, Value
 from .opsets import spell, written_inputs
+from .protos import copy_fields
 from .schemas import onnx_type
 from .scopes import Names, rename_captures
 
-_Proto = TypeVar("_Proto", bound=Message)
 _GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 _NODE_CONTENT = ("op_type", "domain", "overload", "input", "output", "attribute")
-
-
-def copy_fields(source: _Proto, copy: _Proto, but: Container[str]) -> None:
-    fields = {field.name: value for field, value in source.ListFields() if field.name not in but}
-    for name, value in fields.items():
-        if isinstance(value, bytes):  # These messages have only text, and protobuf cannot set what is not UTF-8.
-            fields[name] = value.decode(errors="replace")
-    copy.MergeFrom(type(source)(**fields))
 
 
 def without_content(source: onnx.GraphProto, copy: onnx.GraphProto) -> None:
