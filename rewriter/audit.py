@@ -8,7 +8,8 @@ from contextlib import suppress
 from .agreement import difference
 from .dataflow import Dataflow
 from .errors import Declined, Interruption, require
-from .folding import RANDOM, evaluate
+from .evaluation import evaluate
+from .folding import RANDOM
 from .graph import Array, Node, Value
 from .matching import describe
 from .rewriting import Exactness, Step

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from .dims import is_static
-from .errors import Declined
+from .evaluation import evaluate, evaluate_in_numpy
 from .graph import Array, Node, Value
 from .inference import fingerprint
-from .opsets import spell
-from .runtime import RuntimeRefusal, Session
-from .schemas import NEWEST_OPSET, signature
+from .schemas import signature
 from .shapes import VIEWS
 from .weights import MAX_CONSTANT_BYTES, require_constant_size
 
@@ -62,12 +59,12 @@ def fold(node: Node, limit: int = MAX_CONSTANT_BYTES) -> Sequence[Value | None]:
             return [Value.of(node.output.entries.astype(node.output.dtype))]
     if node.op in VIEWS and node.output.is_static:
         return [Value.of(node.inputs[0].data.reshape(node.output.sizes))]
-    if node.op == "Neg" and node.output.dtype.kind == "f":  # Rules negate constants all the time.
-        return [Value.of(np.asarray(-node.inputs[0].data))]
     outputs = [value for value in node.outputs if not value.is_absent]
     if node.op not in _BOUNDED_BY_THEIR_INPUT:
         growth = _bytes(outputs) > _bytes([value for value in node.inputs if not value.is_absent])
         require_constant_size(_bytes(outputs) if growth else 0, limit)
+    if (result := evaluate_in_numpy(node)) is not None:
+        return [Value.of(result)]
     return [None if data is None else Value.of(data) for data in _evaluate_once(node)]
 
 
@@ -86,38 +83,3 @@ def _evaluate_once(node: Node) -> list[Array | None]:
 
 def _bytes(values: Sequence[Value]) -> int:
     return sum(value.size * value.dtype.itemsize for value in values)
-
-
-def evaluate(node: Node, given: Mapping[Value, Array | None]) -> list[Array | None]:
-    """The node's outputs by ONNX Runtime, with the given content for inputs that are not constant."""
-    wanted = [value for value in node.outputs if not value.is_absent]
-    for value in node.inputs:
-        if isinstance(value.stored, onnx.SparseTensorProto):
-            require_constant_size(value.size * value.dtype.itemsize)
-    # ONNX Runtime lags behind the newest opsets, and lacks kernels for some old ones.
-    for opset in dict.fromkeys((node.opset, 21, *range(23, NEWEST_OPSET), 12)):
-        try:
-            results = Session(_model_of(node, opset, given), threads=1).run({})
-        except (Declined, RuntimeRefusal):
-            continue
-        if all(getattr(result, "dtype", None) == value.dtype for result, value in zip(results, wanted, strict=True)):
-            return [None if value.is_absent else results.pop(0) for value in node.outputs]
-    raise Declined(f"ONNX Runtime cannot compute this {node.op}")
-
-
-def _model_of(node: Node, opset: int, given: Mapping[Value, Array | None]) -> onnx.ModelProto:
-    spelling = spell(node, opset)
-    inputs = ["" if value.is_absent else f"in{index}" for index, value in enumerate(spelling.inputs)]
-    outputs = ["" if value.is_absent else f"out{index}" for index, value in enumerate(node.outputs)]
-    graph = helper.make_graph(
-        [spelling.to_proto(inputs, outputs)],
-        "constant",
-        [],
-        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
-        [
-            numpy_helper.from_array(v.data if (data := given.get(v)) is None else data, name)
-            for name, v in zip(inputs, spelling.inputs, strict=True)
-            if name
-        ],
-    )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])

@@ -12,6 +12,12 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 
 NEWEST_OPSET: int = defs.onnx_opset_version()
 
+_TENSOR_TYPES = {
+    f"tensor({name.lower()})": helper.tensor_dtype_to_np_dtype(number)
+    for name, number in onnx.TensorProto.DataType.items()
+    if number
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Signature:
@@ -71,8 +77,7 @@ def _describe(op: str, version: int, domain: str = "") -> Signature:
 
 
 def _element_types(formal: defs.OpSchema.FormalParameter) -> tuple[str, frozenset[np.dtype[Any]]]:
-    names = [name[7:-1].upper() for name in formal.types if name.startswith("tensor(")]
-    return formal.type_str, frozenset(numpy_type(onnx.TensorProto.DataType.Value(name)) for name in names)
+    return formal.type_str, frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES)
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from .dims import is_static
 from .errors import require
-from .folding import evaluate
+from .evaluation import evaluate
 from .graph import Absent, Array, Node, Value
 from .inference import infer
 
