@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from .backend import DEFAULT_TIMEOUT, Backend
-from .blame import naming
+from .blame import blaming
 from .errors import InvalidModelError, UsageError
 from .explaining import explain_rule
 from .feeds import FeedSource, save_feed
@@ -69,10 +69,9 @@ def rewrite(
     """
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with naming(file):
+    with blaming(file):
         fitted = fit_file(file, request, read_renaming(file.proto.graph, rename), verify, inputs)
-        if (result := fitted.file.proto) is model:
-            result = deepcopy(model)
+        result = deepcopy(fitted.file.proto) if fitted.file.proto is model else fitted.file.proto
         _load_weights(file, result)
     del file
     fitted.free_source()
@@ -104,7 +103,7 @@ def check(
         raise UsageError("a check needs a target")
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with naming(file):
+    with blaming(file):
         return check_file(file, request)
 
 
@@ -131,7 +130,7 @@ def split(
     """
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with naming(file):
+    with blaming(file):
         result = split_file(
             file, request, _names(inputs), _names(outputs), verify, feed, None if output is None else Path(output)
         )
@@ -176,7 +175,7 @@ def verify(
         candidates = [candidate]
     pins = read_pins(file.proto, input_shapes, input_values)
     try:
-        with naming(file):
+        with blaming(file):
             reference = Reference(file.proto, with_sizes_of(candidates, file.proto, pins), inputs)
     except RuntimeRefusal as error:
         raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
@@ -230,7 +229,7 @@ def why(
     step = rule if isinstance(rule, Rule) else named(rule, [*read_steps(rules), *installed_steps(), *builtin_rules()])
     if not isinstance(step, Rule):
         raise UsageError(f"{step.name} is a pass, and has no pattern")
-    with naming(file):
+    with blaming(file):
         return explain_rule(file, read_request(file, target, input_shapes, input_values), step, node)
 
 
@@ -256,7 +255,7 @@ def probe(
 
 def inspect(model: ModelSource | ModelFile) -> ModelSummary:
     """The model's inputs, outputs, opsets, operators and size."""
-    with naming(file := load(model)):
+    with blaming(file := load(model)):
         graph = file.proto.graph
         in_running_order(graph.node, defined_names(graph))  # Raises for a cycle or a dangling input.
         return summarize(file.proto)

@@ -16,7 +16,7 @@ from .verification import Reference
 
 
 @contextmanager
-def naming(file: ModelFile) -> Iterator[None]:
+def blaming(file: ModelFile) -> Iterator[None]:
     try:
         yield
     except InvalidModelError as error:

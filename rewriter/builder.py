@@ -16,8 +16,9 @@ from .folding import MAX_OPTIONAL_BYTES, fold, is_foldable
 from .graph import Absent, Array, Node, Value, next_serial
 from .inference import infer
 from .model import Model
-from .opsets import former_attributes, move
+from .opsets import former_attributes
 from .schemas import Signature, onnx_type, operator_names, signature
+from .spelling import move
 
 MAX_NODES = 100_000  # Built for any one node of the model.
 

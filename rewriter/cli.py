@@ -11,7 +11,7 @@ import click
 
 from . import api, arguments, display, driveworks, hook
 from .backend import DEFAULT_TIMEOUT, LIBRARIES
-from .blame import naming
+from .blame import blaming
 from .errors import RewriterError, UnsupportedModelError, UsageError
 from .files import load
 from .fitting import Fitted, fit_file
@@ -166,12 +166,12 @@ def rewrite(
 def _fitted(model: Path, settings: Settings, verify: bool, inputs: str | None, **given: Any) -> Fitted:
     """A function of its own, so that the source's weights are gone before the result is serialized."""
     file = load(model)
-    options = hook.options_for(file, settings, given)
+    options = settings.options_for(file, given)
     renamed = read_renaming(file.proto.graph, options.pop("rename"))
     request = read_request(file, **options)
     if not (request.target or request.rules or renamed or options["input_shapes"] or options["input_values"]):
         raise UsageError("nothing is asked for: pass --target, for example --target opencv-4.5")
-    with naming(file):
+    with blaming(file):
         return fit_file(file, request, renamed, verify, inputs)
 
 
@@ -251,9 +251,9 @@ def split(
     """Cut a model into a core for the backend, and what runs before and after it."""
     with display.working(f"Splitting {model}"):
         file = load(model)
-        options = hook.options_for(file, settings, given)
+        options = settings.options_for(file, given)
         del options["rename"]
-        with naming(file):
+        with blaming(file):
             result = split_file(file, read_request(file, **options), inputs, outputs, verify, feed, output)
     display.as_json(result.report) if as_json else display.split(result.report, output)
 
@@ -291,7 +291,7 @@ def verify(context: click.Context, /, model: Path, other: Path | None, as_json: 
 @_json
 def why(model: Path, rule: str, node: str | None, settings: Settings, as_json: bool, **given: Any) -> None:
     """Say whether RULE applies at NODE, or at each node of its operator, and if not, why."""
-    options = hook.options_for(load(model), settings, given)
+    options = settings.options_for(load(model), given)
     explanations = api.why(model, rule, node, **{key: options[key] for key in given})
     display.as_json(explanations) if as_json else display.explained(explanations, rule)
 

@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 
 from .errors import Declined
 from .graph import Array, Node, Value
-from .opsets import spell
 from .runtime import RuntimeRefusal, Session
 from .schemas import NEWEST_OPSET
 from .shapes import slice_ranges
+from .spelling import spell
 from .weights import require_constant_size
 
 _PLAIN_TYPES = frozenset(map(np.dtype, (np.bool_, np.int32, np.int64, np.float32, np.float64)))

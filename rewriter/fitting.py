@@ -40,6 +40,7 @@ class Fitted:
     file: ModelFile  # The result, with the place of the source. Unchanged, it is the source's own proto.
     report: RewriteReport
     is_external: bool  # Whether its weights go beside it.
+    untidied: Request | None  # What is tried next if this result fails verification.
 
     def free_source(self) -> None:
         """The engine's graph is full of cycles, and would hold the source's weights until the next collection."""
@@ -65,10 +66,10 @@ def fit_file(
     if outcome.blockers:
         raise refusal(file, request, outcome.blockers, offer=_split_offer(file, request, outcome.blockers))
     notices, verification = [*outcome.job.notices, *_withheld(request)], None
+    untidied = replace(request, disabled=request.disabled | tidying) if (tidying := outcome.job.tidied_by) else None
     if outcome.proto and verify and (reference := reference_for(file, outcome.pins, inputs, notices)):
         verification = verify_on_runtime(reference, outcome.proto)
-        if not verification and outcome.job.tidied_by:  # Speed is not worth a difference, even one from rounding.
-            untidied = replace(request, disabled=request.disabled | outcome.job.tidied_by)
+        if not verification and untidied:  # Speed is not worth a difference, even one from rounding.
             return fit_file(file, untidied, renamed, verify, inputs)
         require_agreement(file, replace(request, pins=outcome.pins), reference, verification, notices)
         if not verification and is_quantized(file.proto):
@@ -87,7 +88,7 @@ def fit_file(
         notices=(*notices, *(target or ANY_BACKEND).notices(result)),
         verification=verification,
     )
-    return Fitted(replace(file, proto=result), report, keeps_external_data(file, target))
+    return Fitted(replace(file, proto=result), report, keeps_external_data(file, target), untidied)
 
 
 def keeps_external_data(file: ModelFile, target: Target | None) -> bool:
@@ -100,8 +101,7 @@ def _withheld(request: Request) -> list[str]:
 
 
 def _renamed(file: ModelFile, request: Request, outcome: Outcome, renamed: Mapping[str, str]) -> onnx.ModelProto:
-    if (result := outcome.proto) is None:
-        result = deepcopy(file.proto)
+    result = outcome.proto or deepcopy(file.proto)
     rename_interface(result.graph, renamed)
     if request.target and (blockers := list(find_blockers(ModelFile(result), request.target))):
         raise refusal(file, request, blockers, f"{file.label}, with the new names,")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from filecmp import cmp
@@ -11,41 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from .analysis import find_blockers
-from .blame import naming
+from .blame import blaming
 from .driver import Request, attempt
-from .errors import UsageError
+from .errors import UnsupportedModelError, UsageError
 from .files import ModelFile, load
 from .fitting import Fitted, check_file, fit_file
 from .model import Pins
 from .naming import read_renaming
 from .options import read_request
-from .pins import declared_sizes
 from .reports import CheckReport, RewriteReport
 from .saving import Transaction
-from .scopes import fed_inputs
 from .settings import Settings
-
-
-def options_for(
-    file: ModelFile, settings: Settings, given: Mapping[str, Any], path: Path | None = None
-) -> dict[str, Any]:
-    """The settings, under what is `given`. They cover many models, so what does not concern this one is left out."""
-    options = settings.options_for(path or file.path or Path())
-    options.pop("output", None)
-    fed, outputs = fed_inputs(file.proto), [value.name for value in file.proto.graph.output]
-    free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
-    concerned = {"input_shapes": free, "input_values": list(fed), "rename": [*fed, *outputs]}
-    for key, names in concerned.items():
-        options[key] = {
-            name: item for name, item in options.get(key, {}).items() if name in names or (names and not name)
-        }
-    for key, value in given.items():
-        if isinstance(value, dict) and "" not in (*value, *options.get(key, ())):
-            value = {**options.get(key, {}), **value}
-        elif key in ("rules", "disable"):
-            value = [*options.get(key, ()), *value]
-        options[key] = value or options.get(key, value)
-    return options
 
 
 def _read(file: ModelFile, options: dict[str, Any]) -> tuple[Request, dict[str, str]]:
@@ -61,16 +38,24 @@ def check(path: Path, settings: Settings, given: Mapping[str, Any]) -> CheckRepo
     """A source with a generated sibling need not fit itself. Its sibling has to be what `fix` would write."""
     source, file = settings.source_of(path), load(path)
     output = None if source else settings.output_for(path)
-    request, renamed = _read(file, options_for(file, settings, given, source))
-    with naming(file):
-        report = check_file(file, request)
-        if output is None or not report.mendable:
+    request, renamed = _read(file, settings.options_for(file, given, source))
+    with blaming(file):
+        if output is None:
+            return check_file(file, request)
+        try:
+            is_current = _is_current(output, file, request, renamed)
+        except UnsupportedModelError:
+            if (report := check_file(file, request)).mendable:  # Then the fault lies with the options.
+                raise
             return report
-        fitted = fit_file(file, request, renamed, False, None)
-        if _is_current(output, fitted):
-            return replace(report, fits=True, blockers=(), notices=(f"It stands for {output}, which is up to date.",))
+    assert request.target
     state = "is out of date" if output.exists() else "is missing"
-    return replace(report, fits=False, blockers=(), notices=(f"{output} {state}. `rewriter fix` writes it.",))
+    notice = (
+        f"It stands for {output}, which is up to date."
+        if is_current
+        else f"{output} {state}. `rewriter fix` writes it."
+    )
+    return CheckReport(request.target.name, str(request.target.evidence), is_current, True, (), (notice,))
 
 
 def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) -> tuple[RewriteReport, Path] | None:
@@ -78,11 +63,11 @@ def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) 
     if source := settings.source_of(path):
         return fix(source, settings, given, verify) if source.exists() else None
     file, output = load(path), settings.output_for(path)
-    request, renamed = _read(file, options_for(file, settings, given))
-    with naming(file):
+    request, renamed = _read(file, settings.options_for(file, given))
+    with blaming(file):
         if output is None and not renamed and _needs_nothing(file, request):
             return None
-        if output and output.exists() and _is_current(output, fit_file(file, request, renamed, False, None)):
+        if output and output.exists() and _is_current(output, file, request, renamed):
             return None
         fitted = fit_file(file, request, renamed, verify, None)
         with Transaction() as transaction:
@@ -96,15 +81,26 @@ def _needs_nothing(file: ModelFile, request: Request) -> bool:
     assert request.target
     if any(find_blockers(file, request.target)):
         return False
+    if not (request.rules or request.opset):
+        return True
     outcome = attempt(file, replace(request, pins=Pins()))
     return outcome.proto is None and not outcome.blockers
 
 
-def _is_current(output: Path, fitted: Fitted) -> bool:
+def _is_current(output: Path, file: ModelFile, request: Request, renamed: Mapping[str, str]) -> bool:
+    """Where the tidied result failed verification, `fix` has written a plainer one. That counts too."""
+    fitted = fit_file(file, request, renamed, False, None)
+    is_current = output.exists() and _is_saved_as(fitted, output)
+    if not is_current and output.exists() and fitted.untidied:
+        with suppress(UnsupportedModelError):
+            return _is_current(output, file, fitted.untidied, renamed)
+    return is_current
+
+
+def _is_saved_as(fitted: Fitted, output: Path) -> bool:
+    if not fitted.report.changed:  # Saving spends the proto, and this one is the source's own.
+        fitted = replace(fitted, file=replace(fitted.file, proto=deepcopy(fitted.file.proto)))
     with tempfile.TemporaryDirectory(prefix="rewriter-") as folder:
-        if not fitted.report.changed:  # Saving spends the proto, and this one is the source's own.
-            copy = deepcopy(fitted.file.proto)
-            fitted = replace(fitted, file=replace(fitted.file, proto=copy))
         with Transaction(is_durable=False) as transaction:
             fitted.save(Path(folder, output.name), transaction)
         pairs = [(fresh, output.with_name(fresh.name)) for fresh in Path(folder).iterdir()]

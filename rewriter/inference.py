@@ -14,9 +14,10 @@ from onnx import helper, numpy_helper
 from .dims import Dim, Shape, Size
 from .errors import Declined, InvalidModelError
 from .graph import Graph, Node, Value
-from .opsets import Spelling, complete, spell, spell_newest
+from .opsets import complete
 from .schemas import NEWEST_OPSET, classical_signature, numpy_type, onnx_type, signature
 from .shapes import MAX_ENTRIES, is_consistent, symbolic_content, symbolic_shape
+from .spelling import Spelling, spell, spell_newest
 
 _READ_FLOAT_OPERANDS = ("OneHot", "Range", "Resize")
 _KEEP_THEIR_TYPE = ("GroupNormalization", "MeanVarianceNormalization")  # ONNX infers nothing for these.

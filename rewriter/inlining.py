@@ -10,10 +10,10 @@ from .builder import admit, current_site
 from .errors import Declined
 from .graph import Node, Value
 from .inference import TypeConflict, type_of
-from .opsets import spell
 from .reading import connect, open_graph
 from .schemas import NEWEST_OPSET
 from .scopes import in_running_order, subgraphs
+from .spelling import spell
 from .versions import default_opset
 
 

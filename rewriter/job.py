@@ -19,11 +19,11 @@ from .inference import sweep
 from .library import RuleSet
 from .matching import describe, has_outline
 from .model import Model
-from .opsets import spell
 from .progress import counted
 from .reports import Blocker
 from .retyping import Retyping
 from .rewriting import Exactness, Results, Rule, Stage, Step
+from .spelling import spell
 from .target import Effect, Evidence, Target
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.

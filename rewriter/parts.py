@@ -136,8 +136,7 @@ def save_split(split: Split, folder: Path, stem: str, source: ModelFile, is_exte
             for stale in ours.intersection(_listed_files(manifest)):
                 transaction.remove(stale)
         for part in report.parts:
-            copy = deepcopy(split.parts[part.role])
-            save(copy, folder / part.file, transaction, source, is_external[part.role])
+            save(deepcopy(split.parts[part.role]), folder / part.file, transaction, source, is_external[part.role])
         transaction.write(manifest, [text.encode()])
 
 

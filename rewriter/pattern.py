@@ -105,7 +105,6 @@ def _parse(tree: ast.expr) -> Pattern:
         case ast.Subscript(value=inner, slice=ast.Constant(value=int(index))) if isinstance(
             call := _parse(inner), Call
         ):
-            _check_output(call, index)
             return replace(call, output=index)
         case ast.NamedExpr(target=ast.Name(id=name), value=inner) if isinstance(call := _parse(inner), Call):
             return replace(call, name=name)
@@ -114,12 +113,6 @@ def _parse(tree: ast.expr) -> Pattern:
         case ast.BinOp() if type(tree.op) in _INFIX:
             return Call((_INFIX[type(tree.op)],), (_parse(tree.left), _parse(tree.right)))
     return Literal(_literal(tree))
-
-
-def _check_output(call: Call, index: int) -> None:
-    for operator in call.operators:
-        if (newest := signature(operator)) and index >= newest.schema.max_output:
-            raise RuleError(f"{operator} has no output {index}; they count from 0")
 
 
 def _literal(tree: ast.expr) -> Any:
@@ -142,11 +135,14 @@ def _parse_call(tree: ast.Call) -> Call:
         inputs, more_inputs = inputs[:-1], _text(last.value)
     keywords = tuple((keyword.arg, _parse(keyword.value)) for keyword in tree.keywords if keyword.arg)
     more_attributes = next((_text(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
-    call = Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
-    for operator in operators:
-        if operator != ANYTHING and "." not in operator:
-            _check_against_schema(operator, call)
-    return call
+    return Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
+
+
+def check_against_schemas(root: Call) -> None:
+    for call in (root, *root.inner_calls):
+        for operator in call.operators:
+            if operator != ANYTHING and "." not in operator:
+                _check_against_schema(operator, call)
 
 
 def _check_against_schema(operator: str, call: Call) -> None:
@@ -154,6 +150,8 @@ def _check_against_schema(operator: str, call: Call) -> None:
         raise RuleError(f"{operator} is matched under its present name, {RENAMED_OPERATORS[operator]}")
     if (newest := signature(operator)) is None:
         raise RuleError(f"ONNX has no operator {operator!r}{suggest(operator, operator_names())}")
+    if call.output >= newest.schema.max_output:
+        raise RuleError(f"{operator} has no output {call.output}; they count from 0")
     if len(call.inputs) > len(newest.inputs) and not newest.is_variadic:
         raise RuleError(f"{operator} has only the inputs {', '.join(newest.inputs)}")
     for name in (name for name, _ in call.keywords if name not in newest.attributes and name not in newest.inputs):

@@ -14,10 +14,10 @@ from .inference import fingerprint, infer, sweep
 from .job import Job
 from .legalizer import Legalizer
 from .library import RuleSet
-from .opsets import move
 from .progress import announce
 from .rewriting import Rule
 from .schemas import NEWEST_OPSET
+from .spelling import move
 from .target import Scope, Target
 
 _GOOD_ENOUGH = 1.15  # At the first opset, the cost of the result over that of the model as it is.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,8 +52,7 @@ def retypings(proto: onnx.ModelProto) -> Iterator[Retyping]:
 
 
 def retyped(source: onnx.ModelProto, retyping: Retyping) -> onnx.ModelProto:
-    proto, types = onnx.ModelProto(), retyping.types
-    proto.CopyFrom(source)
+    proto, types = deepcopy(source), retyping.types
     for tensor in all_tensors(proto):
         if tensor.data_type in types:
             tensor.CopyFrom(numpy_helper.from_array(_as_float32(tensor), tensor.name))

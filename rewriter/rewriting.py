@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from .errors import BuiltinRuleError, Declined, Inapplicable, Interruption, Rewr
 from .graph import Node, Value
 from .inference import TypeConflict
 from .matching import Bindings, Misses, describe, match_roots
-from .pattern import Call, parse
+from .pattern import Call, check_against_schemas, parse
 from .schemas import attribute_names, signature
 
 # expand:   first of all, on a refused node of another domain, of whose results nothing is known until then.
@@ -114,10 +115,25 @@ class Rule(Step):
         self.stage = stage
         try:
             self.roots = parse(pattern)
-            self._parameters = _read_parameters(function, {name for root in self.roots for name in root.names})
+            if not self.is_builtin:  # The tests check those, so that not every start has to.
+                self.check()
         except RuleError as error:
             raise RuleError(f"rule {self.name}: {error}") from None
         self.pattern: Call = self.roots[0]
+
+    def check(self) -> None:
+        """Raises unless ONNX has the pattern's operators and operands, and the pattern captures every parameter."""
+        for root in self.roots:
+            check_against_schemas(root)
+        names = {name for root in self.roots for name in root.names}
+        for parameter in self._parameters:
+            if parameter.kind != "Node" and parameter.name not in names:
+                hint = suggest(parameter.name, sorted(names))
+                raise RuleError(f"the pattern does not capture the parameter {parameter.name!r}{hint}")
+
+    @cached_property
+    def _parameters(self) -> list[_Parameter]:
+        return [_read_parameter(declared) for declared in inspect.signature(self.function).parameters.values()]
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {self.text}>"
@@ -190,21 +206,14 @@ def _inherit_type(old: Value, new: Value) -> None:
         new.known_shape = tuple(b if isinstance(b, int) else a for a, b in pairs)
 
 
-def _read_parameters(function: Callable[..., Any], names: set[str]) -> list[_Parameter]:
-    parameters = []
-    for declared in inspect.signature(function).parameters.values():
-        # The text is enough, and is all there is under `from __future__ import annotations`.
-        words = re.findall(r"\w+", str(declared.annotation))
-        kind = next((word for word in words if word in _KINDS), "natural")
-        if kind != "Node" and declared.name not in names:
-            hint = suggest(declared.name, sorted(names))
-            raise RuleError(f"the pattern does not capture the parameter {declared.name!r}{hint}")
-        if declared.kind == declared.KEYWORD_ONLY:
-            raise RuleError(f"the parameter {declared.name!r} must not be keyword-only")
-        default = None if declared.default is declared.empty and words[-1] == "None" else declared.default
-        collects = declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD)
-        parameters.append(_Parameter(declared.name, kind, default, collects))
-    return parameters
+def _read_parameter(declared: inspect.Parameter) -> _Parameter:
+    if declared.kind == declared.KEYWORD_ONLY:
+        raise RuleError(f"the parameter {declared.name!r} must not be keyword-only")
+    # The text is enough, and is all there is under `from __future__ import annotations`.
+    words = re.findall(r"\w+", str(declared.annotation))
+    kind = next((word for word in words if word in _KINDS), "natural")
+    default = None if declared.default is declared.empty and words[-1] == "None" else declared.default
+    return _Parameter(declared.name, kind, default, declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD))
 
 
 def _argument(parameter: _Parameter, found: Any, node: Node, assumed: list[Value] | None) -> Any:

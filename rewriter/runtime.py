@@ -63,8 +63,8 @@ def _loadable(model: onnx.ModelProto, options: Any) -> Iterator[bytes | Path]:
     if files := {span_of(tensor).path for tensor in tensors if is_external(tensor)}:
         folder = os.path.commonpath([file.parent for file in files])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        copy = deepcopy(model)
-        for tensor in filter(is_external, all_tensors(model := copy)):
+        model = deepcopy(model)
+        for tensor in filter(is_external, all_tensors(model)):
             refer(tensor, replace(span := span_of(tensor), path=span.path.relative_to(folder)))
     yield model.SerializeToString()
 

@@ -207,6 +207,5 @@ def _moved_out(tensors: Iterable[onnx.TensorProto], location: Path) -> Iterator[
 
 def write_model(proto: onnx.ModelProto, path: Path, is_durable: bool = False) -> None:
     """Saves a copy, in one file if it fits."""
-    copy = deepcopy(proto)
     with Transaction(is_durable) as transaction:
-        save(copy, path, transaction)
+        save(deepcopy(proto), path, transaction)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from .arguments import read_shapes, read_sizes, read_values
+from .files import ModelFile
+from .pins import declared_sizes
+from .scopes import fed_inputs
 from .tables import Table, read_toml
 from .versions import OLDEST_OPSET
 
@@ -30,7 +35,18 @@ class Settings:
     def __init__(self, folder: Path = Path(), sections: Sequence[_Section] = (), excluded: Sequence[str] = ()) -> None:
         self._folder, self._sections, self._excluded = folder, sections, excluded
 
-    def options_for(self, model: Path) -> dict[str, Any]:
+    def options_for(self, file: ModelFile, given: Mapping[str, Any], path: Path | None = None) -> dict[str, Any]:
+        """The settings for the file, or for one at `path`, under what is `given`."""
+        options = _concerning(file.proto, self.written_for(path or file.path or Path()))
+        for key, value in given.items():
+            if isinstance(value, dict) and "" not in (*value, *options.get(key, ())):
+                value = {**options.get(key, {}), **value}
+            elif key in ("rules", "disable"):
+                value = [*options.get(key, ()), *value]
+            options[key] = value or options.get(key, value)
+        return options
+
+    def written_for(self, model: Path) -> dict[str, Any]:
         """An override replaces the keys that it sets, and a later one wins."""
         options: dict[str, Any] = {}
         for section in self._sections:
@@ -49,7 +65,7 @@ class Settings:
 
     def output_for(self, model: Path) -> Path | None:
         """The generated sibling of a source model, if it has one."""
-        template = self.options_for(model).get("output")
+        template = self.written_for(model).get("output")
         return model.parent / template.replace(_STEM, model.stem) if template else None
 
     def source_of(self, model: Path) -> Path | None:
@@ -61,6 +77,16 @@ class Settings:
                 if sources := [source for source in named if self.output_for(source) == model != source]:
                     return next(filter(Path.exists, sources), sources[0])
         return None
+
+
+def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings cover many models, so the inputs and outputs that this one lacks, or has fixed, are left out."""
+    fed, outputs = fed_inputs(proto), [value.name for value in proto.graph.output]
+    free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
+    kept = {key: value for key, value in options.items() if key != "output"}
+    for key, names in {"input_shapes": free, "input_values": list(fed), "rename": [*fed, *outputs]}.items():
+        kept[key] = {name: item for name, item in kept.get(key, {}).items() if name in names or (names and not name)}
+    return kept
 
 
 def find_settings() -> Settings:

@@ -15,10 +15,10 @@ import onnx
 from .errors import Declined, UsageError, suggest
 from .files import ModelFile
 from .graph import Node
-from .opsets import spell
 from .reports import printable
 from .schemas import operator_names
 from .scopes import all_graphs, qualified_name
+from .spelling import spell
 
 Release: TypeAlias = tuple[int, ...]
 

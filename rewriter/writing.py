@@ -8,10 +8,10 @@ import onnx
 from onnx import numpy_helper
 
 from .graph import Graph, Node, Value
-from .opsets import spell, written_inputs
 from .protos import copy_fields
 from .schemas import onnx_type
 from .scopes import Names, rename_captures
+from .spelling import spell, written_inputs
 
 _GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 _NODE_CONTENT = ("op_type", "domain", "overload", "input", "output", "attribute")

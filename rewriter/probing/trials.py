@@ -18,8 +18,9 @@ from ..errors import Declined
 from ..graph import Absent, Node, Value
 from ..inference import TypeConflict, infer
 from ..model import Model
-from ..opsets import Spelling, default_attributes, spell
+from ..opsets import default_attributes
 from ..schemas import Signature, onnx_type, signature
+from ..spelling import Spelling, spell
 from ..versions import oldest_ir
 from .forms import ROWS, fields
 

@@ -12,7 +12,7 @@ import onnx
 from ..dims import is_static
 from ..files import ModelFile
 from ..graph import Node, Value
-from ..opsets import spell, written_inputs
+from ..spelling import spell, written_inputs
 from ..target import Effect, Evidence, Scope, Target, limit, limits_in
 from ..windows import overhang, padding, resize_factors, spans
 

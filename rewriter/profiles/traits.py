@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, Value
-from ..opsets import spell
 from ..schemas import numpy_type, signature
+from ..spelling import spell
 
 CONSTANT, RUN_TIME, ABSENT = STATES = ("constant", "run-time", "absent")
 BROADCASTS = ("same", "scalar", "channel", "last-axis", "one-way", "two-way")

@@ -15,6 +15,7 @@ from rewriter.settings import find_settings
 
 from ..generated_docs import DOCS
 from ..models import operators, parse, shape_of
+from ..passes.test_tidying import shows_rounding
 from .commands import assert_refused, run
 from .test_bad_input import LFS_POINTER
 from .test_own_rules import GATED, RULES_FILE
@@ -112,6 +113,19 @@ def test_a_source_is_kept_and_its_sibling_follows_it(template, sibling, project)
     assert_quiet_and_idle([source, sibling])
 
 
+def test_a_sibling_that_verification_kept_untidied_is_up_to_date(project):
+    project(TARGET + 'output = "{stem}.opencv.onnx"')
+    onnx.save(shows_rounding(), "a.onnx")
+    assert run("fix", "a.onnx").exit_code == 1
+    assert_quiet_and_idle(["a.onnx", "a.opencv.onnx"])
+
+
+def test_a_source_that_cannot_be_mended_is_reported_with_its_blockers(project):
+    (source,) = project(TARGET + 'output = "{stem}.opencv.onnx"', a="(float[4] x) => (y) { y = NonZero(x) }")
+    result = run("check", source)
+    assert result.exit_code == 1 and "NonZero" in result.stdout and "cannot mend all of it" in result.stdout
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -148,7 +162,7 @@ def test_settings_of_format_1_open_whole(project):
     project((Path(__file__).with_name("stored") / "settings.toml").read_text())
     settings = find_settings()
     assert settings.excludes(Path("raw/a.onnx")) and settings.output_for(Path("npu/a.onnx")) == Path("npu/a.npu.onnx")
-    assert settings.options_for(Path("npu/a.onnx")) == {
+    assert settings.written_for(Path("npu/a.onnx")) == {
         "target": "npu.toml",
         "opset": 11,
         "input_shapes": {"images": [1, 3, 640, 640]},

@@ -12,6 +12,7 @@ from rewriter import (
     require,
     rewrite,
     rule,
+    rules,
 )
 from rewriter.testing import fires
 
@@ -212,3 +213,12 @@ def test_what_is_not_a_rule_is_refused():
         rewrite(unary("y = Relu(x)"), rules=[lambda x: x])
     with pytest.raises(UnsupportedModelError, match=r"com\.acme\.Gate"):
         rewrite(parse("(float[2] x) => (float[2] y) { y = com.acme.Gate(x) }", domains=["com.acme"]), "opencv-4.5")
+
+
+def test_the_built_in_rules_pass_the_checks_that_a_users_get():
+    for built_in in rules():
+        built_in.check()
+    mistyped = lambda x: x  # noqa: E731
+    mistyped.__module__ = "rewriter.patterns.activations"
+    with pytest.raises(RuleError, match="no operator 'Reul'"):
+        rule("Reul(x)")(mistyped).check()

@@ -61,10 +61,13 @@ def test_rounding_by_a_large_offset_and_a_quotient_that_is_rounded_stay():
     ]
 
 
-def test_a_fold_whose_rounding_shows_is_taken_back():
+def shows_rounding():
     body = "a = Mul(x, three) b = Mul(a, eps) d = Mul(x, three) e = Mul(d, eps) r = Relu(d) y = Sub(b, e) f = Mul(y, large)"
+    return parse(f"(float[1,2,3,4] x) => (f, r, z) <{CONSTANTS}> {{ {body} z = Abs(x) }}", 11)
+
+
+def test_a_fold_whose_rounding_shows_is_taken_back():
     reports = []
-    model = parse(f"(float[1,2,3,4] x) => (f, r, z) <{CONSTANTS}> {{ {body} z = Abs(x) }}", 11)
     for verify in (False, True):
-        rewrite(model, "opencv-4.5", verify=verify, on_report=reports.append)
+        rewrite(shows_rounding(), "opencv-4.5", verify=verify, on_report=reports.append)
     assert ["merge_steps" in report.applied for report in reports] == [True, False] and reports[1].verification

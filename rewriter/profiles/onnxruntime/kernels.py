@@ -10,8 +10,8 @@ from pathlib import Path
 from onnx import TensorProto, defs
 
 from ...graph import Node, Value
-from ...opsets import spell, written_inputs
 from ...schemas import onnx_type
+from ...spelling import spell, written_inputs
 
 TABLE = Path(__file__).with_name("kernels.txt")
 NEWEST_ML_OPSET = 4

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...extents import extent
 from ...graph import Node, Value
-from ...opsets import spell, written_inputs
+from ...spelling import spell, written_inputs
 from ...target import Effect, limit
 from .operators import COMPARISONS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...graph import Node, Value
-from ...opsets import spell, written_inputs
+from ...spelling import spell, written_inputs
 from ...target import Evidence, limit
 
 documented = partial(limit, evidence=Evidence.DOCUMENTED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...errors import Declined
 from ...graph import Node
-from ...opsets import spell
+from ...spelling import spell
 from ...target import Effect
 from ._reading import documented, inputs_in_file
 
