@@ -14,8 +14,9 @@ import onnx
 
 import rewriter
 from rewriter.backend import Backend
+from rewriter.comparing import verify_on_backend
 from rewriter.model import Pins
-from rewriter.verification import Reference, verify_on_backend
+from rewriter.verification import Reference
 from tests.backends.releases import python_of
 
 from . import models

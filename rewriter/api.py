@@ -1,4 +1,4 @@
-"""The functions behind the commands."""
+"""The functions behind the commands. What only one of them needs is imported there, since a hook has to start fast."""
 
 from __future__ import annotations
 
@@ -7,38 +7,31 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from .backend import DEFAULT_TIMEOUT, Backend
+from .backend import DEFAULT_TIMEOUT
 from .blame import blaming
-from .errors import InvalidModelError, UsageError
+from .errors import UsageError
 from .explaining import explain_rule
-from .feeds import FeedSource, save_feed
-from .files import ModelFile, ModelSource, load
+from .feeds import FeedSource
+from .files import ModelFile, ModelSource, load, load_connected
 from .fitting import check_file, fit_file
 from .library import RuleSource, builtin_rules, installed_steps, named, read_steps
-from .locating import Locator
-from .naming import read_renaming, with_names_of
+from .naming import read_renaming
 from .options import read_request
-from .parts import Split, is_manifest, load_parts, verify_chain
 from .pins import read_pins
 from .profiles import TargetSource, builtin_targets
 from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Verification
 from .rewriting import Rule
-from .runtime import RuntimeRefusal, forgiving_session
-from .saving import write_model
-from .scopes import defined_names, in_running_order
-from .splitting import split_file
 from .summary import summarize
 from .target import Target
-from .verification import Reference, verify_on_backend, verify_on_runtime, with_sizes_of
 from .weights import embed_all
 
 if TYPE_CHECKING:
+    from .parts import Split
     from .probing.probe import ProbeReport
 
 PROBE_TIMEOUT = 120.0
@@ -128,6 +121,8 @@ def split(
     The core lies between the tensors or nodes named in `inputs` and `outputs`. Without those, it is the
     largest that can be made to fit the target. The parts are written into the folder `output`, if given.
     """
+    from .splitting import split_file
+
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
     with blaming(file):
@@ -162,52 +157,13 @@ def verify(
     `python`. If that differs, the report names the first node to go wrong, and `minimal` is where to write
     a small model that shows it.
     """
+    from .comparing import compare
+
     if on is None and (python or minimal):
         raise UsageError("--python and --minimal go with --on")
-    file, notices = load(model), tuple[str, ...]()
-    if is_manifest(other):
-        if on:
-            raise UsageError("--on takes one model, such as the core of a split")
-        candidates = load_parts(Path(str(other)))
-    else:
-        inspect(second := file if other is None else load(other))
-        candidate, notices = with_names_of(file.proto, second.proto)
-        candidates = [candidate]
+    file = load(model)
     pins = read_pins(file.proto, input_shapes, input_values)
-    try:
-        with blaming(file):
-            reference = Reference(file.proto, with_sizes_of(candidates, file.proto, pins), inputs)
-    except RuntimeRefusal as error:
-        raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
-    if is_manifest(other):
-        return verify_chain(reference, candidates)
-    if on is None:
-        report = verify_on_runtime(reference, candidate, forgiving_session)
-    else:
-        with Backend(on, python or sys.executable, timeout) as backend:
-            report = verify_on_backend(reference, candidate, backend)
-            report = report or _with_fault(report, reference, candidate, backend, minimal)
-    return replace(report, notices=(*notices, *report.notices))
-
-
-def _with_fault(
-    report: Verification,
-    reference: Reference,
-    candidate: onnx.ModelProto,
-    backend: Backend,
-    minimal: str | os.PathLike[str] | None,
-) -> Verification:
-    faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
-    if (found := next(filter(None, faults), None)) is None:
-        is_equal = verify_on_runtime(reference, candidate, forgiving_session)
-        cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
-        return replace(report, notices=(*report.notices, cause))
-    fault, small, feed = found
-    if minimal:
-        write_model(small, Path(minimal), is_durable=True)
-        save_feed(feed, arrays := Path(minimal).with_suffix(".npz"))
-        report = replace(report, notices=(*report.notices, f"{minimal} shows it, on the inputs in {arrays}."))
-    return replace(report, fault=fault)
+    return compare(file, other, pins, inputs, on, python or sys.executable, timeout, Path(minimal) if minimal else None)
 
 
 def why(
@@ -255,10 +211,7 @@ def probe(
 
 def inspect(model: ModelSource | ModelFile) -> ModelSummary:
     """The model's inputs, outputs, opsets, operators and size."""
-    with blaming(file := load(model)):
-        graph = file.proto.graph
-        in_running_order(graph.node, defined_names(graph))  # Raises for a cycle or a dangling input.
-        return summarize(file.proto)
+    return summarize(load_connected(model).proto)
 
 
 def targets() -> list[Target]:

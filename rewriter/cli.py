@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from . import api, arguments, display, driveworks, hook
+from . import api, arguments, display, driveworks, hook, parameters
 from .backend import DEFAULT_TIMEOUT, LIBRARIES
 from .blame import blaming
 from .errors import RewriterError, UnsupportedModelError, UsageError
@@ -21,14 +21,11 @@ from .options import read_request
 from .probing.command import probe
 from .profiles import find_target
 from .saving import Transaction
-from .settings import Settings, find_settings
-from .splitting import split_file
+from .settings import Settings
 
 DOES_NOT_FIT, BAD_INPUT = 1, 2
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-
-_Command = Callable[..., None]
 
 
 def _status(error: RewriterError) -> int:
@@ -50,65 +47,6 @@ class _Commands(click.Group):
             context.exit(_status(error))
 
 
-def _read_by(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    def callback(context: click.Context, option: click.Parameter, given: Any) -> Any:
-        try:
-            return None if given is None else read(given)
-        except UsageError as error:
-            raise UsageError(f"{option.opts[0]}: {error}") from None
-
-    return callback
-
-
-def _several(
-    flag: str, read: Callable[[Iterable[str]], Any], metavar: str, text: str, *name: str
-) -> Callable[[_Command], _Command]:
-    return click.option(flag, *name, multiple=True, callback=_read_by(read), metavar=metavar, help=text)
-
-
-def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-_path = click.Path(path_type=Path, readable=False)
-_json = click.option(
-    "--json",
-    "as_json",
-    is_flag=True,
-    is_eager=True,
-    callback=lambda context, _, value: context.meta.setdefault("json", value),
-    help="Print the report as JSON.",
-)
-_pins = _together(
-    _several("--input-shape", arguments.read_shapes, "NAME:1,3,H,W", "Fix an input's free dimensions.", "input_shapes"),
-    _several("--input-value", arguments.read_values, "NAME=VALUE", "Make an input a constant.", "input_values"),
-)
-_target = click.option("--target", "-t", help="A name from `rewriter targets`, or a TOML or Python file.")
-_rules = _several("--rules", list, "FILE.py|NAME", "Apply this file's rules, or this built-in rule, first.")
-_settings = click.option(
-    "--settings/--no-settings",
-    default=True,
-    callback=lambda _, __, wanted: find_settings() if wanted else Settings(),
-    help="Take defaults from [tool.rewriter] in pyproject.toml.",
-)
-_request = _together(
-    _target,
-    _pins,
-    click.option("--opset", type=int, help="Write the result at this opset."),
-    _rules,
-    _several("--disable", arguments.read_names, "RULE", "Do not use this rule."),
-    click.option("--allow-approximate", is_flag=True, help="Also use rules that lose more than rounding does."),
-    _settings,
-)
-_verify = click.option("--verify/--no-verify", default=True, help="Compare with the original before writing.")
-_FEED_HELP = "Verify on these arrays, named as the model's inputs."
-
-
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rewriter")
 def main() -> None:
@@ -119,17 +57,21 @@ main.add_command(probe)
 
 
 @main.command()
-@click.argument("model", type=_path)
-@click.option("--output", "-o", type=_path, help="Where to write the result.")
+@click.argument("model", type=parameters.PATH)
+@click.option("--output", "-o", type=parameters.PATH, help="Where to write the result.")
 @click.option("--in-place", is_flag=True, help="Overwrite MODEL.")
-@_request
-@_several("--rename", arguments.read_renames, "OLD=NEW", "Rename an input or output.")
-@_verify
-@click.option("--inputs", metavar="FILE.npz", help=_FEED_HELP)
-@click.option("--driveworks-json", type=_path, metavar="ENGINE.json", help="Also write DriveWorks' metadata file.")
+@parameters.request
+@parameters.several("--rename", arguments.read_renames, "OLD=NEW", "Rename an input or output.")
+@parameters.verify
+@click.option("--inputs", metavar="FILE.npz", help=parameters.FEED_HELP)
+@click.option(
+    "--driveworks-json", type=parameters.PATH, metavar="ENGINE.json", help="Also write DriveWorks' metadata file."
+)
 @click.option("--mean", metavar="R,G,B", help="For that file: what is subtracted from each pixel. Default: 0.")
-@click.option("--scale", callback=_read_by(arguments.read_number), help="For that file: the factor. Default: 1.")
-@_json
+@click.option(
+    "--scale", callback=parameters.read_by(arguments.read_number), help="For that file: the factor. Default: 1."
+)
+@parameters.as_json
 def rewrite(
     model: Path,
     output: Path | None,
@@ -193,10 +135,10 @@ def _for_each(
 
 
 @main.command()
-@click.argument("models", nargs=-1, required=True, type=_path)
-@_request
+@click.argument("models", nargs=-1, required=True, type=parameters.PATH)
+@parameters.request
 @click.option("--quiet", "-q", is_flag=True, help="Say nothing of models that fit.")
-@_json
+@parameters.as_json
 def check(models: tuple[Path, ...], settings: Settings, quiet: bool, as_json: bool, **given: Any) -> None:
     """Say whether the target computes each model correctly as it is."""
 
@@ -211,10 +153,10 @@ def check(models: tuple[Path, ...], settings: Settings, quiet: bool, as_json: bo
 
 
 @main.command()
-@click.argument("models", nargs=-1, required=True, type=_path)
-@_request
-@_verify
-@_json
+@click.argument("models", nargs=-1, required=True, type=parameters.PATH)
+@parameters.request
+@parameters.verify
+@parameters.as_json
 def fix(models: tuple[Path, ...], settings: Settings, verify: bool, as_json: bool, **given: Any) -> None:
     """Rewrite, in place or into their siblings, the models that need it. Exits with 1 if it wrote any."""
 
@@ -229,14 +171,14 @@ def fix(models: tuple[Path, ...], settings: Settings, verify: bool, as_json: boo
 
 
 @main.command()
-@click.argument("model", type=_path)
-@click.option("--output", "-o", type=_path, required=True, metavar="DIR", help="Where to write the parts.")
-@_several("--inputs", arguments.read_names, "A,B", "The tensors or nodes at which the core begins.")
-@_several("--outputs", arguments.read_names, "C,D", "The tensors or nodes at which the core ends.")
-@_request
-@_verify
-@click.option("--feed", metavar="FILE.npz", help=_FEED_HELP)
-@_json
+@click.argument("model", type=parameters.PATH)
+@click.option("--output", "-o", type=parameters.PATH, required=True, metavar="DIR", help="Where to write the parts.")
+@parameters.several("--inputs", arguments.read_names, "A,B", "The tensors or nodes at which the core begins.")
+@parameters.several("--outputs", arguments.read_names, "C,D", "The tensors or nodes at which the core ends.")
+@parameters.request
+@parameters.verify
+@click.option("--feed", metavar="FILE.npz", help=parameters.FEED_HELP)
+@parameters.as_json
 def split(
     model: Path,
     output: Path,
@@ -249,6 +191,8 @@ def split(
     **given: Any,
 ) -> None:
     """Cut a model into a core for the backend, and what runs before and after it."""
+    from .splitting import split_file
+
     with display.working(f"Splitting {model}"):
         file = load(model)
         options = settings.options_for(file, given)
@@ -259,10 +203,10 @@ def split(
 
 
 @main.command()
-@click.argument("model", type=_path)
-@click.argument("other", type=_path, required=False)
-@click.option("--inputs", metavar="FILE.npz", help=_FEED_HELP)
-@_pins
+@click.argument("model", type=parameters.PATH)
+@click.argument("other", type=parameters.PATH, required=False)
+@click.option("--inputs", metavar="FILE.npz", help=parameters.FEED_HELP)
+@parameters.pins
 @click.option("--on", type=click.Choice(list(LIBRARIES), case_sensitive=False), help="Run OTHER on this backend.")
 @click.option("--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one.")
 @click.option(
@@ -273,7 +217,7 @@ def split(
     help="When one run on the backend counts as hung.",
 )
 @click.option("--minimal", metavar="FILE.onnx", help="Write a small model that shows the backend's fault.")
-@_json
+@parameters.as_json
 @click.pass_context
 def verify(context: click.Context, /, model: Path, other: Path | None, as_json: bool, **options: Any) -> None:
     """Compare OTHER, or MODEL itself, with what MODEL computes on ONNX Runtime. OTHER may be a split's manifest."""
@@ -284,11 +228,14 @@ def verify(context: click.Context, /, model: Path, other: Path | None, as_json: 
 
 
 @main.command()
-@click.argument("model", type=_path)
+@click.argument("model", type=parameters.PATH)
 @click.argument("rule")
 @click.argument("node", required=False)
-@_together(_rules, _target, _pins, _settings)
-@_json
+@parameters.rules
+@parameters.target
+@parameters.pins
+@parameters.settings
+@parameters.as_json
 def why(model: Path, rule: str, node: str | None, settings: Settings, as_json: bool, **given: Any) -> None:
     """Say whether RULE applies at NODE, or at each node of its operator, and if not, why."""
     options = settings.options_for(load(model), given)
@@ -297,8 +244,8 @@ def why(model: Path, rule: str, node: str | None, settings: Settings, as_json: b
 
 
 @main.command()
-@click.argument("model", type=_path)
-@_json
+@click.argument("model", type=parameters.PATH)
+@parameters.as_json
 def inspect(model: Path, as_json: bool) -> None:
     """Show a model's inputs, outputs, opset, operators and size."""
     (display.as_json if as_json else display.summary)(api.inspect(model))
@@ -306,7 +253,7 @@ def inspect(model: Path, as_json: bool) -> None:
 
 @main.command()
 @click.argument("name", required=False)
-@_json
+@parameters.as_json
 def targets(name: str | None, as_json: bool) -> None:
     """List the targets, or the limits of the one named."""
     found = [find_target(name)] if name else api.targets()
@@ -317,7 +264,7 @@ def targets(name: str | None, as_json: bool) -> None:
 
 
 @main.command()
-@_json
+@parameters.as_json
 def rules(as_json: bool) -> None:
     """List the built-in rules, and those of installed packages."""
     steps = [*api.rules(), *installed_steps()]

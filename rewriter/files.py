@@ -14,6 +14,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from .errors import InvalidModelError, UsageError
+from .scopes import defined_names, in_running_order
 from .validation import validate
 from .weights import SMALL_BYTES, Span, all_tensors, embed, is_external, refer, span_of
 
@@ -75,6 +76,16 @@ def load(source: ModelSource | ModelFile) -> ModelFile:
         return ModelFile(proto, path, _attach_external_data(proto, path))
     except InvalidModelError as error:
         raise InvalidModelError(f"{path or 'the model'}: {error}") from None
+
+
+def load_connected(source: ModelSource | ModelFile) -> ModelFile:
+    """For a model that the engine will not read, where a cycle or a dangling input would go unnoticed."""
+    file = load(source)
+    try:
+        in_running_order(file.proto.graph.node, defined_names(file.proto.graph))
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{file.label}: {error}") from None
+    return file
 
 
 def _parse(path: Path) -> onnx.ModelProto:

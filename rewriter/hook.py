@@ -49,12 +49,8 @@ def check(path: Path, settings: Settings, given: Mapping[str, Any]) -> CheckRepo
                 raise
             return report
     assert request.target
-    state = "is out of date" if output.exists() else "is missing"
-    notice = (
-        f"It stands for {output}, which is up to date."
-        if is_current
-        else f"{output} {state}. `rewriter fix` writes it."
-    )
+    stale = f"{output} is {'out of date' if output.exists() else 'missing'}. `rewriter fix` writes it."
+    notice = f"It stands for {output}, which is up to date." if is_current else stale
     return CheckReport(request.target.name, str(request.target.evidence), is_current, True, (), (notice,))
 
 

@@ -11,16 +11,13 @@ import numpy as np
 import onnx
 
 from .agreement import errors, tolerance_for
-from .backend import Backend, BackendFailure
 from .errors import UsageError
 from .feeds import Feed, FeedMaker, FeedSource, feed_for, read_feed
 from .graph import Array
 from .model import Pins
-from .pins import declared_sizes
 from .reports import OutputAgreement, Verification
 from .retyping import HALVES, element_types
 from .runtime import RuntimeRefusal, Session, forgiving_session
-from .scopes import fed_inputs
 
 _RUNS = 3
 
@@ -143,20 +140,6 @@ def _is_same(a: Any, b: Any) -> bool:
     return [(t.shape, t.tobytes()) for t in _tensors(a)] == [(t.shape, t.tobytes()) for t in _tensors(b)]
 
 
-def with_sizes_of(candidates: Sequence[onnx.ModelProto], original: onnx.ModelProto, pins: Pins) -> Pins:
-    """Adds the sizes that the candidate, or the parts of one, have fixed and the original leaves free."""
-    shapes, theirs, made = dict(pins.shapes), fed_inputs(original), set[str]()
-    for candidate in candidates:
-        for name, tensor in fed_inputs(candidate).items():
-            if name not in theirs and name not in made:
-                raise UsageError(f"only the second model has the input {name!r}")
-            sizes, own = declared_sizes(tensor), declared_sizes(theirs.get(name, tensor))
-            if name in theirs and name not in shapes and sizes is not None and (own is None or len(own) == len(sizes)):
-                shapes[name] = [a or b for a, b in zip(own or sizes, sizes, strict=True)]
-        made.update(value.name for value in candidate.graph.output)
-    return replace(pins, shapes=shapes)
-
-
 def verify_on_runtime(
     reference: Reference, candidate: onnx.ModelProto, load: Callable[[onnx.ModelProto], Session] = Session
 ) -> Verification:
@@ -166,14 +149,3 @@ def verify_on_runtime(
     except RuntimeRefusal as error:
         return reference.failure(f"ONNX Runtime refuses it: {error}")
     return reference.compare([value.name for value in candidate.graph.output], results)
-
-
-def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend: Backend) -> Verification:
-    names = [value.name for value in candidate.graph.output]
-    by_name = [dict(zip(reference.names, run.outputs, strict=True)) for run in reference.runs]
-    wanted = [[outputs.get(name) for name in names] for outputs in by_name]
-    try:
-        results = backend.results(candidate, [feed_for(candidate, run.feed) for run in reference.runs], wanted)
-    except BackendFailure as error:
-        return replace(reference.failure(f"It fails on {backend}: {error}"), backend=str(backend))
-    return replace(reference.compare(names, results), backend=str(backend))

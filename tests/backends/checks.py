@@ -3,9 +3,10 @@
 import onnx
 
 import rewriter
+from rewriter.comparing import verify_on_backend
 from rewriter.locating import Locator
 from rewriter.model import Pins
-from rewriter.verification import Reference, verify_on_backend, verify_on_runtime
+from rewriter.verification import Reference, verify_on_runtime
 
 from .releases import releases_of
 

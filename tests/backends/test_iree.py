@@ -9,10 +9,11 @@ from onnx import compose, helper
 
 import rewriter
 from rewriter.backend import Backend
+from rewriter.comparing import verify_on_backend
 from rewriter.model import Pins
 from rewriter.profiles import find_target
 from rewriter.target import Effect, Evidence, Target
-from rewriter.verification import Reference, verify_on_backend
+from rewriter.verification import Reference
 from rewriter.versions import default_opset
 
 from ..models import FIXTURES, parse, shape_of

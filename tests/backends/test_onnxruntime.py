@@ -7,10 +7,11 @@ from hypothesis import given, settings
 
 import rewriter
 from rewriter.backend import Backend
+from rewriter.comparing import verify_on_backend
 from rewriter.model import Pins
 from rewriter.profiles.onnxruntime.kernels import TABLE
 from rewriter.target import Effect, Target
-from rewriter.verification import Reference, verify_on_backend
+from rewriter.verification import Reference
 
 from ..models import FIXTURES, operators, parse, shape_of
 from ..strategies import networks, seeds, single_operators

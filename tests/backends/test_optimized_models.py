@@ -11,9 +11,10 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 import rewriter
+from rewriter.comparing import verify_on_backend
 from rewriter.model import Pins
 from rewriter.runtime import Session
-from rewriter.verification import Reference, verify_on_backend
+from rewriter.verification import Reference
 
 from ..models import assert_equivalent, operators, parse, shape_of
 from ..strategies import GENERATORS, single

@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 import rewriter
+from rewriter.comparing import verify_on_backend
 from rewriter.model import Pins
-from rewriter.verification import Reference, verify_on_backend
+from rewriter.verification import Reference
 
 from ..models import FIXTURES, fixture, operators, parse, shape_of
 from ..strategies.net import Case
