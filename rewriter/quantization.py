@@ -1,4 +1,4 @@
-"""What comparing quantized models needs to know."""
+"""What running and comparing quantized models needs to know."""
 
 from __future__ import annotations
 
@@ -22,12 +22,26 @@ _PRODUCTS = {
     "com.microsoft.MatMulIntegerToFloat": (1, 5),
     "com.microsoft.QGemm": (3, 5),
 }
+_LOOKED_UP = ("com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearSigmoid")
 _QUANTIZERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")
 
 
 def is_quantized(proto: onnx.ModelProto) -> bool:
     """Whether the model rounds values to steps, so that an error in a last bit can become a whole one."""
     return any(node.op_type.startswith(_QUANTIZERS) for node in all_nodes(proto))
+
+
+def with_zero_points_listed(source: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime aborts the process if these omit their last, optional input rather than give it an empty name."""
+
+    def short_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+        return [node for node in all_nodes(proto) if qualified_name(node) in _LOOKED_UP and len(node.input) == 4]
+
+    if not short_nodes(source):
+        return source
+    for node in short_nodes(proto := deepcopy(source)):
+        node.input.append("")
+    return proto
 
 
 def unsaturated(source: onnx.ModelProto) -> onnx.ModelProto:

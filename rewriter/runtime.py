@@ -13,7 +13,7 @@ from typing import Any
 
 import onnx
 
-from .quantization import unsaturated
+from .quantization import unsaturated, with_zero_points_listed
 from .reports import printable
 from .saving import MAX_EMBEDDED_BYTES, write_model
 from .schemas import NEWEST_OPSET
@@ -30,7 +30,7 @@ class Session:
     def __init__(self, model: onnx.ModelProto, threads: int = 0) -> None:
         import onnxruntime
 
-        model = unsaturated(model)
+        model = with_zero_points_listed(unsaturated(model))
         onnxruntime.set_default_logger_severity(4)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

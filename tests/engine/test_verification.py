@@ -95,3 +95,9 @@ def test_the_users_inputs_are_what_is_run(tmp_path):
 def test_unsuitable_inputs_are_refused(inputs, message):
     with pytest.raises(UsageError, match=message):
         verify(parse("(float[3] x) => (y) { y = Relu(x) }"), inputs=inputs)
+
+
+@pytest.mark.parametrize("operator", ["QLinearLeakyRelu", "QLinearSigmoid"])
+def test_an_omitted_zero_point_does_not_abort_the_reference(operator):
+    text = "(uint8[2,8] x) => (uint8[2,8] y) <float s = {0.01}, uint8 z = {0}> { y = com.microsoft.%s(x, s, z, s%s) }"
+    assert verify(parse(text % (operator, "")), parse(text % (operator, ", z")))
