@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from rewriter import Value, op, require
+from rewriter import Array, Value, op, require
 from rewriter.dims import Dim, Shape, Size, product
 from rewriter.weights import require_constant_size
 
@@ -138,6 +138,11 @@ def pad_axis(x: Value, axis: int, before: int, after: int, value: object = None)
     return pad(x, [before, *behind], [after, *behind], value)
 
 
+def is_uniform(data: Array) -> bool:
+    """Whether it has elements, and all are alike."""
+    return bool(data.size and (data == data.flat[0]).all())
+
+
 def at_run_time(constant: Value, anchor: Value) -> Value:
     """The constant as the output of a node, for operators that take no constant.
 
@@ -146,14 +151,14 @@ def at_run_time(constant: Value, anchor: Value) -> Value:
     if not constant.is_constant:
         return constant
     data, count = constant.data, constant.size
-    is_uniform = bool((data == data.flat[0]).all())
+    require(count, "a tensor is empty")
     if anchor.dtype != constant.dtype:
         anchor = op.Cast(anchor, to=constant.dtype)
     if anchor.size > 1:
         anchor = op.Slice(anchor, [0] * anchor.rank, [1] * anchor.rank)
-    padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform else 0)
+    padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform(data) else 0)
     filled = narrow(padded, 1, 1, count + 1)
-    return reshape(filled if is_uniform else filled + data.reshape(1, count), constant.shape)
+    return reshape(filled if is_uniform(data) else filled + data.reshape(1, count), constant.shape)
 
 
 def per_channel(x: Value, parameter: Value) -> Value:

@@ -20,6 +20,10 @@ def require_float32(*values: Value) -> None:
         require(value.dtype == np.float32, f"it computes in {value.dtype}, not in float32")
 
 
+def require_countable(places: int) -> None:
+    require(places <= LARGEST_EXACT_INTEGER, "it indexes more places than float32 can count")
+
+
 def as_float(x: Value) -> Value:
     """The same numbers in float32."""
     if x.dtype.kind not in "iub":
@@ -60,6 +64,7 @@ def equals(a: Value, b: Value | np.ndarray[tuple[int, ...], np.dtype[np.generic]
 
 def one_hot(indices: Value, length: int, axis: int) -> Value:
     """For float indices with an axis of size 1 there: 1 at each index along that axis, else 0."""
+    require_countable(length)
     positions = np.arange(length).reshape(-1, *[1] * (indices.rank - 1 - axis % indices.rank))
     return equals(indices, positions)
 

@@ -12,7 +12,7 @@ from ._numbers import ATANH_OF_ERF, LARGEST, odd_polynomial, require_float32
 @rule("Clip(x, low, high)", stage="simplify")
 def simplify_clip(x: Value, low: float = -np.inf, high: float = np.inf) -> Value | None:
     """A Clip with no bound does nothing, and one from 0 upwards is Relu. Holds for finite x."""
-    if high < LARGEST or x.dtype.kind != "f":
+    if x.dtype.kind != "f" or high < max(LARGEST, float(np.finfo(x.dtype).max)):
         return None
     return x if low <= -np.inf else op.Relu(x) if low == 0 else None
 
@@ -27,9 +27,9 @@ def merge_clips(
     return op.Clip(x, low, high) if low is None or high is None or low <= high else None
 
 
-@rule("Clip(x, low, high)", exactness="exact")
+@rule("Clip(x, low, high)")
 def clip_by_extrema(x: Value, low: Value | None, high: Value | None) -> Value:
-    """Clip(x, low, high) = min(max(x, low), high)."""
+    """Clip(x, low, high) = min(max(x, low), high). Holds for finite x, as an absent bound is the largest float."""
     require(x.dtype.kind == "f" and not any(bound and bound.rank for bound in (low, high)))
     if low and not (low.is_constant and low.data == -np.inf):
         x = op.Relu(x) if low.is_constant and low.data == 0 else op.Max(x, low)
@@ -91,7 +91,10 @@ def selu_by_elu(x: Value, alpha: float, gamma: float) -> Value:
 
 @rule("Celu(x, alpha=alpha)")
 def celu_by_elu(x: Value, alpha: float) -> Value:
-    """Celu(x) = alpha * Elu(x / alpha)."""
+    """Celu(x) = relu(x) + alpha * (exp(min(x, 0) / alpha) - 1), which for alpha > 0 is alpha * Elu(x / alpha)."""
+    require(alpha, "its alpha is 0")
+    if alpha < 0:
+        return op.Relu(x) + (op.Exp(op.Relu(-x) * (-1 / alpha)) - 1) * alpha
     return op.Elu(x * (1 / alpha)) * alpha
 
 

@@ -10,6 +10,7 @@ def expand_definition(node: Node) -> list[Value]:
     if node.op == "Shrink" and node.output.dtype.kind in "iu":
         is_whole = float(node["bias"]).is_integer() and float(node["lambd"]).is_integer()
         require(is_whole, "its definition drops the fractions of bias and lambd, which ONNX Runtime keeps")
+    require(node.op != "Celu" or node["alpha"] > 0, "its definition holds only for an alpha above 0")
     return inline_definition(node)
 
 

@@ -5,7 +5,7 @@ import math
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.extents import extent
 
-from ._axes import narrow, pad, reshape
+from ._axes import is_uniform, narrow, pad, reshape
 from ._numbers import ATANH_OF_ERF, as_float, nearest_whole, odd_polynomial, require_float32, step
 
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
@@ -30,7 +30,7 @@ def reciprocal_by_division(x: Value) -> Value:
 def power_with_float_exponent(node: Node, x: Value, exponent: Value) -> Value | None:
     """An integer exponent equals itself as a float, and an exponent whose elements are alike is one number."""
     require_float32(x)
-    if exponent.is_constant and exponent.rank and (exponent.data == exponent.data.flat[0]).all():
+    if exponent.is_constant and exponent.rank and is_uniform(exponent.data):
         return op.Expand(x ** float(exponent.data.flat[0]), node.output.sizes)
     return None if exponent.dtype == x.dtype else x ** as_float(exponent)
 
@@ -127,14 +127,14 @@ def acos_by_atan(x: Value) -> Value:
 
 @rule("Cosh(x)")
 def cosh_by_exp(x: Value) -> Value:
-    """cosh(x) = (exp(x) + exp(-x)) / 2."""
+    """cosh(x) = (exp(x) + exp(-x)) / 2, for |x| < 88."""
     grown = op.Exp(op.Abs(x))
     return (grown + grown**-1) * 0.5
 
 
 @rule("Sinh(x)")
 def sinh_by_tanh(x: Value) -> Value:
-    """sinh(x) = tanh(x) * cosh(x), which unlike a difference of exponentials is accurate near 0."""
+    """sinh(x) = tanh(x) * cosh(x), which unlike a difference of exponentials is accurate near 0. For |x| < 88."""
     return op.Tanh(x) * op.Cosh(x)
 
 

@@ -8,7 +8,7 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import Shape, product
 from rewriter.extents import may_be_infinite
 
-from ._axes import at_run_time, expand, pad_axis, padded_shape, reshape
+from ._axes import at_run_time, expand, is_uniform, pad_axis, padded_shape, reshape
 from ._numbers import is_finite
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
@@ -63,7 +63,7 @@ def subtract_by_adding(node: Node, a: Value, b: Value) -> Value:
 
 @rule("Div(a, b)")
 def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
-    """a / b = a * b ** -1, for floats."""
+    """a / b = a * b ** -1, for floats. Holds where that reciprocal is finite."""
     require(_is_float(a))
     if b.is_constant:
         with np.errstate(divide="ignore"):
@@ -76,13 +76,8 @@ def divide_by_reciprocal(node: Node, a: Value, b: Value) -> Value:
 def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
     """A constant whose elements are all alike acts as a scalar, unless it broadcasts the other operand."""
     x, constant = sorted((a, b), key=lambda value: value.is_constant)
-    require(
-        constant.is_constant
-        and (constant.rank or x.shape != node.output.shape)
-        and constant.size
-        and _is_whole_operand(x, node)
-    )
-    require((constant.data == constant.data.flat[0]).all())
+    require(constant.is_constant and (constant.rank or x.shape != node.output.shape))
+    require(_is_whole_operand(x, node) and is_uniform(constant.data))
     x, scalar = reshape(x, node.output.shape), constant.data.flat[0]
     return op[node.op](scalar, x) if a is constant else op[node.op](x, scalar)
 
@@ -125,8 +120,8 @@ def broadcast_both_operands(node: Node, a: Value, b: Value) -> Value:
 
 @rule("(Max | Min)(x, bound)", exactness="exact")
 def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
-    """Max and Min with one number are a Clip on one side."""
-    require(bound.size == 1 and _is_float(x))
+    """Max and Min with one number, other than NaN, are a Clip on one side."""
+    require(bound.size == 1 and _is_float(x) and not np.isnan(bound).any())
     x = reshape(x, node.output.shape)
     return op.Clip(x, bound.item(), np.inf) if node.op == "Max" else op.Clip(x, -np.inf, bound.item())
 
@@ -181,5 +176,6 @@ def elementwise_on_a_row(node: Node, *operands: Value | None) -> Value | None:
     live = [x for x in operands if x and not (x.is_constant and x.size == 1)]
     if len(live) != 1 or live[0].is_constant or node.output.rank in (2, 3, 4):
         return None
+    require(node.op != "Clip" or live[0] is operands[0])  # Its bounds must stay scalars.
     on_a_row = [x and reshape(x, [1, product(x.shape)] if x is live[0] else []) for x in operands]
     return reshape(rebuild(node, *on_a_row)[0], node.output.shape)

@@ -7,7 +7,7 @@ from rewriter.dims import product
 from rewriter.weights import require_constant_size
 
 from ._axes import concat, expand, move_axis, narrow, reshape, take_range, transpose, with_length
-from ._numbers import cast, from_the_front, is_finite, one_hot, step
+from ._numbers import cast, from_the_front, is_finite, one_hot, require_countable, step
 from ._sizes import length_of
 from ._taps import weighted_sums
 
@@ -153,7 +153,7 @@ def _row_numbers(indices: Value, lengths: tuple[int, ...]) -> Value:
             "an index is out of range",
         )
         return Value.of(np.asarray((indices.data % lengths) @ strides))
-    require(product(lengths) <= 2**24, "it indexes more places than float32 can count")
+    require_countable(int(product(lengths)))
     tuples = from_the_front(reshape(indices, [indices.size // len(lengths), len(lengths)]), np.array(lengths))
     return cast(reshape(tuples @ strides[:, None], indices.shape[:-1]), np.int64)
 
@@ -246,6 +246,7 @@ def _with_box(x: Value, corner: list[int], box: Value, axis: int = 0) -> Value:
 @rule("ScatterND(x, indices, updates)", exactness="exact")
 def scatter_box_by_concat(x: Value, indices: Array, updates: Value) -> Value | None:
     """An assignment to a box, as in `x[..., :2] = y`, joins the updates with what lies around them."""
+    require(indices.size)
     depth = indices.shape[-1]
     tuples = indices.reshape(-1, depth) % x.sizes[:depth]
     corner, lengths = tuples[0], tuples[-1] - tuples[0] + 1

@@ -10,7 +10,6 @@ from rewriter.schemas import signature
 
 from ._numbers import (
     as_float,
-    cast,
     require_float32,
     rounded,
     step,
@@ -57,10 +56,11 @@ def drop_idle_cast(node: Node, x: Value) -> Value | None:
 
 
 @rule("Cast(Cast(x, **_), **_)", exactness="exact", stage="simplify")
-def skip_lossless_cast(node: Node, x: Value) -> Value | None:
+def skip_lossless_cast(node: Node, x: Value) -> Value:
     """A Cast that changes no value need not come before another."""
     between = node.inputs[0].dtype
     require(x.dtype.kind in "fiub" and between.kind in "fiub")
+    require(node.output.dtype != object)  # How a number is spelt as a string depends on its type.
     if between.kind == "f":
         is_lossless = np.can_cast(x.dtype, between) and (x.dtype.kind == "f" or x.dtype.itemsize < 8)
     else:
@@ -68,7 +68,8 @@ def skip_lossless_cast(node: Node, x: Value) -> Value | None:
         is_lossless = extent(x).is_whole and (
             is_wide or extent(x).fits(between) or (between == np.int32 and x.dtype.kind == "f")
         )
-    return cast(x, node.output.dtype) if is_lossless else None
+    require(is_lossless)
+    return x if x.dtype == node.output.dtype else rebuild(node, x)[0]
 
 
 @rule("CastLike(x, like, **rest)", exactness="exact", stage="simplify")

@@ -143,7 +143,8 @@ def _guarded(x: Value, condition: Value, is_taken: bool, depth: int = 0) -> Valu
     is_by_rows = node.op == "Softmax" and not node["flatten"] and condition.rank <= x.rank
     if node.op not in _POINTWISE and not (is_by_rows and padded_shape(condition, x.rank)[node["axis"]] == 1):
         return x
-    inputs = [v if is_by_rows else _guarded(v, condition, is_taken, depth + 1) for v in node.inputs]
+    followed = 0 if is_by_rows else 1 if node.op == "Clip" else len(node.inputs)  # Clip's bounds must stay scalars.
+    inputs = [_guarded(v, condition, is_taken, depth + 1) for v in node.inputs[:followed]] + node.inputs[followed:]
     index, safe = _PARTIAL.get(node.op, (0, 0))
     operand = inputs[index]
     is_total = node.op == "Pow" and inputs[1].is_constant and (inputs[1].data % 1 == 0).all()
@@ -164,14 +165,10 @@ def guard_unchosen_branch(condition: Value, a: Value, b: Value) -> Value | None:
     return None if guarded == (a, b) else op.Where(condition, *guarded)
 
 
-@rule(
-    "Where(IsNaN(Softmax(scores, axis=axis)), zero, Softmax(scores, axis=axis))",
-    exactness="exact",
-    stage="prepare",
-)
-def softmax_of_masked_rows(scores: Value, zero: float, axis: int) -> Value | None:
-    """Softmax gives NaN for a row that is all -inf. Such a row can be lifted to 0 and its result wiped."""
-    require(zero == 0 and scores.dtype == np.float32)
+@rule("Where(IsNaN(Softmax(scores, axis=axis)), zero, Softmax(scores, axis=axis))", stage="prepare")
+def softmax_of_masked_rows(node: Node, scores: Value, zero: float, axis: int) -> Value:
+    """A row of -inf, whose Softmax is NaN, can be lifted to 0 and its result wiped. No score may be NaN or +inf."""
+    require(zero == 0 and scores.dtype == np.float32 and node.output.rank == scores.rank)
     # Halving parts the lowest float from -inf, which some pools take for one another.
     is_alive = step(op.ReduceMax(scores * 0.5, [axis]) + 0.75 * LARGEST)
     return op.Softmax(op.Max(scores, is_alive * -(2.0**100) * 2.0**100), axis=axis) * is_alive

@@ -125,7 +125,7 @@ def gemm_as_dense_layer(
 ) -> Value | None:
     """With constant weights, Gemm's factors and transposition go into them, and a constant row is its bias."""
     require(x.rank == 2)
-    columns = int(node.output.shape[1])
+    columns, bias = int(node.output.shape[1]), bias if beta else None
     is_row = bias is not None and bias.is_constant and bias.size in (1, columns) and bias.shape[:-1] in ((), (1,))
     row = np.broadcast_to(bias.data.ravel() * beta if bias and is_row else 0, columns)
     x = transpose(x, [1, 0]) if flips_x else x

@@ -119,7 +119,7 @@ def batch_norm_to_affine(x: Value, scale: Value, bias: Value, mean: Value, varia
 
 @rule("LpNormalization(x, axis=axis, p=p)")
 def lp_norm_by_reduction(x: Value, axis: int, p: int) -> Value:
-    """x over its norm along the axis, or 0 where that norm is 0."""
+    """x over its norm along the axis, or 0 where that norm is 0. Any other norm is taken to be 2 ** -149 or more."""
     norm = op.ReduceSum(op.Abs(x), [axis]) if p == 1 else op.Sqrt(op.ReduceSum(x * x, [axis]))
     return x / (norm + (1 - step(norm)))
 

@@ -129,7 +129,7 @@ def count_steps_in_floats(node: Node) -> Value:
 
 @rule("DynamicQuantizeLinear(x)", exactness="exact", stage="expand")
 def quantize_by_own_range(x: Value) -> tuple[Value, Value, Value]:
-    """It is QuantizeLinear to 255 steps that span x and 0, or with a scale of 1 where x is all 0."""
+    """It is QuantizeLinear to 255 steps that span x and 0, or with a scale of 1 where x is all 0. For finite x."""
     row = reshape(x, [1, product(x.shape)])
     above, below = (op.Relu(op.ReduceMax(values, [1])) for values in (row, -row))
     span = above + below

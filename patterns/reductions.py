@@ -6,7 +6,7 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.dims import product
 
 from ._axes import around, concat, narrow, pad_axis, reshape, runs
-from ._numbers import as_float, cast, one_hot, step
+from ._numbers import as_float, cast, one_hot, require_countable, step
 
 _ALL = "ReduceSum | ReduceMean | ReduceMax | ReduceMin | ReduceProd"
 _MAX_TOP = 64  # TopK finds one extreme after another, so its work grows with k.
@@ -126,6 +126,7 @@ def cumulative_sum_by_doubling(x: Value, axis: int, exclusive: int, reverse: int
 def _position_of(is_candidate: Value, last: int = False) -> Value:
     """The first or last place along axis 1 of [before, length, after] that holds a 1, as a float."""
     length = is_candidate.sizes[1]
+    require_countable(length)
     ranks: Array = (np.arange(length) + 1 if last else length - np.arange(length))[:, None]
     best = op.ReduceMax(is_candidate * ranks, [1])
     return best - 1 if last else length - best

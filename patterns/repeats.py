@@ -101,7 +101,9 @@ def pad_every_axis_outwards(x: Value, pads: Array, value: Value | None, axes: Ar
     if axes is None and table.min() >= 0:
         return None
     for axis in np.flatnonzero(table.min(axis=0) < 0):
-        x = narrow(x, int(axis), max(-table[0, axis], 0), int(x.shape[axis]) + min(table[1, axis], 0))
+        start, end = max(-table[0, axis], 0), int(x.shape[axis]) + min(table[1, axis], 0)
+        require(start <= end, "it crops more than an axis has")
+        x = narrow(x, int(axis), start, end)
     return op.Pad(x, np.maximum(table, 0).ravel(), value, mode=mode) if table.max() > 0 else x
 
 

@@ -25,6 +25,7 @@ def _region(end: Value, starts: tuple[str, ...]) -> tuple[list[Node], list[Node]
             sources[node] = None
             return
         require(node.op in _POINTWISE)
+        require(node.op != "Clip" or not any(bound.known_shape for bound in node.inputs[1:]))  # They cannot be moved.
         seen.add(node)
         for operand in node.inputs:
             visit(operand)
