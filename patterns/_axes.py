@@ -60,10 +60,13 @@ def transpose(x: Value, perm: Iterable[int]) -> Value:
     perm = list(perm)
     if x.is_constant:
         return x if perm == sorted(perm) else Value.of(x.data.transpose(perm))
+    return reshape(x, [x.shape[axis] for axis in perm]) if is_mere_view(x, perm) else op.Transpose(x, perm=perm)
+
+
+def is_mere_view(x: Value, perm: list[int]) -> bool:
+    """Whether a Transpose moves nothing, or only axes of size 1 in a fixed shape."""
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    if moved == sorted(moved) and (x.is_static or perm == sorted(perm)):
-        return reshape(x, [x.shape[axis] for axis in perm])
-    return op.Transpose(x, perm=perm)
+    return moved == sorted(moved) and (x.is_static or perm == sorted(perm))
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
@@ -88,6 +91,11 @@ def padded_shape(x: Value, rank: int) -> Shape:
     return (1,) * (rank - x.rank) + x.shape
 
 
+def lying_along(axis: int, rank: int, length: int = -1) -> tuple[int, ...]:
+    """The shape in which a vector broadcasts along that axis."""
+    return length, *[1] * (rank - 1 - axis % rank)
+
+
 def runs(kinds: Sequence[object]) -> list[list[int]]:
     """The axes, grouped into runs of neighbours of one kind."""
     return [list(axes) for _, axes in groupby(range(len(kinds)), kinds.__getitem__)]
@@ -98,6 +106,12 @@ def narrow(x: Value, axis: int, start: int, end: int) -> Value:
     if start == 0 and end in (x.shape[axis], TO_THE_END):
         return x
     return op.Slice(x, [start], [end], [axis % x.rank])
+
+
+def element(x: Value, axis: int, index: int) -> Value:
+    """x[index] along one axis, which is dropped."""
+    axis %= x.rank
+    return reshape(narrow(x, axis, index, index + 1), [*x.shape[:axis], *x.shape[axis + 1 :]])
 
 
 def take_range(x: Value, axis: int, taken: range) -> Value:

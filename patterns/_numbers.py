@@ -1,13 +1,13 @@
-"""Steps that do logic and integer work with floats."""
+"""Steps of arithmetic, most of which do logic and integer work with floats."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter import Value, op, require
+from rewriter import Array, Value, op, require
 from rewriter.extents import LARGEST_EXACT_INTEGER, extent, is_masked
 
-from ._axes import at_run_time, expand
+from ._axes import at_run_time, expand, lying_along
 
 LARGEST = float(np.finfo(np.float32).max)
 # Fitted by reweighted least squares. The tanh of this odd polynomial is within 6e-8 of erf everywhere.
@@ -51,12 +51,22 @@ def magnified(x: Value) -> Value:
     return x if extent(x).is_whole else x * 2.0**75 * 2.0**75
 
 
+def overflowed(x: Value, sign: int = 1) -> Value:
+    """sign * x * inf for |x| >= 1/2, but 0 where x is 0, which a product with inf would make NaN."""
+    return x * (sign * 2.0**100) * 2.0**100
+
+
+def is_power_of_two(data: Array) -> bool:
+    """Whether each element is one, in size. Dividing by it then rounds nothing."""
+    return bool((np.abs(np.frexp(data)[0]) == 0.5).all())
+
+
 def step(x: Value) -> Value:
     """1 where x > 0, else 0."""
     return op.Clip(magnified(x), 0, 1)
 
 
-def equals(a: Value, b: Value | np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Value:
+def equals(a: Value, b: Value | Array) -> Value:
     """1 where a == b, else 0, for finite numbers."""
     distance = op.Abs(a - b)
     return op.Relu(1 - distance) if extent(distance).is_whole else 1 - step(distance)
@@ -65,11 +75,10 @@ def equals(a: Value, b: Value | np.ndarray[tuple[int, ...], np.dtype[np.generic]
 def one_hot(indices: Value, length: int, axis: int) -> Value:
     """For float indices with an axis of size 1 there: 1 at each index along that axis, else 0."""
     require_countable(length)
-    positions = np.arange(length).reshape(-1, *[1] * (indices.rank - 1 - axis % indices.rank))
-    return equals(indices, positions)
+    return equals(indices, np.arange(length).reshape(lying_along(axis, indices.rank)))
 
 
-def from_the_front(indices: Value, length: int | np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Value:
+def from_the_front(indices: Value, length: int | Array) -> Value:
     """Integer indices as floats, with negative ones counted back from the length."""
     floats = as_float(indices)
     return floats if extent(indices).low >= 0 else floats + step(-floats) * length
@@ -109,3 +118,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x * polynomial(x * x, coefficients)
+
+
+def biased(x: Value, bias: Value | None) -> Value:
+    return x + bias if bias else x

@@ -9,7 +9,7 @@ from ._axes import concat, move_axis, narrow
 from ._numbers import is_finite
 
 _BLOCK = 64  # Outputs that share one matrix.
-MAX_REACH = 4096  # Inputs that one such block may draw on.
+_MAX_REACH = 4096  # Inputs that one such block may draw on.
 
 
 def weighted_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value:
@@ -22,7 +22,7 @@ def weighted_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value:
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(indices), _BLOCK)]
     reaches = [(int(indices[block].min()), int(indices[block].max()) + 1) for block in blocks]
     widths = [end - start for start, end in reaches]
-    require(max(widths) <= MAX_REACH, f"neighbouring results draw on more than the limit of {MAX_REACH:,} inputs")
+    require(max(widths) <= _MAX_REACH, f"neighbouring results draw on more than the limit of {_MAX_REACH:,} inputs")
     require_constant_size(sum(widths) * _BLOCK * x.dtype.itemsize)
     rows, parts = move_axis(x, axis, -1), []
     for block, (start, end) in zip(blocks, reaches, strict=True):

@@ -5,7 +5,8 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.extents import extent
 
-_STEP = "(Add | Sub | Mul | Div)"
+_STEPS = ("Add", "Sub", "Mul", "Div")
+_STEP = f"({' | '.join(_STEPS)})"
 _LAYER = "(Conv | Gemm | MatMul)"
 _LARGEST = 2.0**12  # Larger constants are there to round, to overflow or to mask, and must stay as they are.
 _SEE_EVERY_BIT = frozenset("Cast Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual QuantizeLinear Round".split())
@@ -53,32 +54,33 @@ def _bias(layer: Node) -> Array:
     return np.zeros((), np.float32) if bias is None else bias.data
 
 
-def _layer(layer: Node, x: Value, weights: Array, bias: Array) -> Value:
+def _rebuilt(layer: Node, x: Value, weights: Array, bias: Array) -> Value:
     weights = weights if layer.op == "Conv" or layer["transB"] else weights.T
     is_biased = layer.op != "MatMul" and (bool(bias.any()) or len(layer.inputs) > 2)
-    count = int(layer.output.shape[_channels(layer)])
+    count = int(layer.output.shape[_channel_axis(layer)])
     return rebuild(layer, x, weights, *[np.broadcast_to(bias, count)] * is_biased)[0]
 
 
-def _channels(layer: Node) -> int:
+def _channel_axis(layer: Node) -> int:
     return 1 if layer.op == "Conv" else -1
 
 
-def _through(layer: Node, factor: Array, offset: Array) -> Value:
+def _followed_by(layer: Node, factor: Array, offset: Array) -> Value:
+    """The layer, with a factor and then an offset for each channel of its result folded in."""
     weights = _own_weights(layer)
     scaled = weights if (factor == 1).all() else weights * factor.reshape(-1, *[1] * (weights.ndim - 1))
-    return _layer(layer, layer.inputs[0], scaled, _bias(layer) * factor + offset)
+    return _rebuilt(layer, layer.inputs[0], scaled, _bias(layer) * factor + offset)
 
 
 @rule(f"{_STEP}(y := {_LAYER}(*_, **_), _)", stage="tidy")
 def fold_step_into_layer(node: Node, y: Value) -> Value:
     """A factor for each channel of a result scales the weights and the bias, and an offset joins the bias."""
     layer = y.producer
-    require(layer and (layer.op != "MatMul" or node.op in ("Mul", "Div")) and not y.is_shared)
     assert layer
-    factor, offset = (_along(data, y, _channels(layer)) for data in _affine(node, y))
+    require((layer.op != "MatMul" or node.op in ("Mul", "Div")) and not y.is_shared)
+    factor, offset = (_along(data, y, _channel_axis(layer)) for data in _affine(node, y))
     _require_smooth(y, node.output)
-    return _through(layer, factor, offset)
+    return _followed_by(layer, factor, offset)
 
 
 @rule(
@@ -92,14 +94,14 @@ def fold_batch_norm_into_layer(
     require(y.dtype == scale.dtype == mean.dtype == np.float32 and not y.is_shared and (variance + epsilon > 0).all())
     assert y.producer
     factor = scale / np.sqrt(variance + np.float32(epsilon))
-    return _through(y.producer, factor, bias - mean * factor)
+    return _followed_by(y.producer, factor, bias - mean * factor)
 
 
 @rule(f"{_LAYER}(stepped := {_STEP}(x, _), *_, **_)", stage="tidy")
 def fold_step_into_next_layer(node: Node, stepped: Value, x: Value) -> Value:
     """A factor for each channel of an input scales the weights. With no padding, an offset joins the bias."""
     require(not stepped.is_shared and x.rank > 1)
-    factor, offset = (_along(data, x, _channels(node)) for data in _affine(stepped.producer, x))
+    factor, offset = (_along(data, x, _channel_axis(node)) for data in _affine(stepped.producer, x))
     is_padded = node.op == "Conv" and (node["auto_pad"] != "NOTSET" or any(node["pads"]))
     require(not offset.any() or not (is_padded or node.op == "MatMul"))
     _require_smooth(x, node.output)
@@ -110,8 +112,8 @@ def fold_step_into_next_layer(node: Node, stepped: Value, x: Value) -> Value:
         return rows.reshape(*rows.shape, *[1] * (weights.ndim - 2))
 
     if not offset.any():
-        return _layer(node, x, weights * spread(factor), _bias(node))
-    return _layer(node, x, weights, _bias(node) + (weights * spread(offset)).sum(tuple(range(1, weights.ndim))))
+        return _rebuilt(node, x, weights * spread(factor), _bias(node))
+    return _rebuilt(node, x, weights, _bias(node) + (weights * spread(offset)).sum(tuple(range(1, weights.ndim))))
 
 
 @rule(f"{_STEP}(first := {_STEP}(x, _), _)", stage="tidy")
@@ -120,13 +122,7 @@ def merge_steps(node: Node, first: Value, x: Value) -> Value | None:
     require(not first.is_shared)
     steps = [_affine(first.producer, x), _affine(node, first)]
     earlier = x.producer
-    if (
-        earlier
-        and earlier.op in _STEP
-        and not x.is_shared
-        and earlier.inputs[-1].is_constant
-        and len(earlier.inputs) == 2
-    ):
+    if earlier and earlier.op in _STEPS and not x.is_shared and earlier.inputs[1].is_constant:
         steps.insert(0, _affine(earlier, x := earlier.inputs[0]))
     require(len({data.shape for step in steps for data in step if data.size > 1}) <= 1)
     factor, offset = steps[0]

@@ -8,18 +8,13 @@ from rewriter import Node, Value, op, require, rule
 from rewriter.builder import steps_within_limit
 from rewriter.inlining import inline_known_branch, inline_subgraph
 
-from ._axes import concat, narrow, reshape
-from .recurrent import MAX_STEPS
+from ._axes import concat, element, narrow, reshape
+from ._unrolling import MAX_STEPS, require_few_steps
 
 
 def _stacked(steps: Sequence[Value], axis: int) -> Value:
     axis %= steps[0].rank + 1
     return concat([reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]) for x in steps], axis)
-
-
-def _element(x: Value, axis: int, index: int) -> Value:
-    axis %= x.rank
-    return reshape(narrow(x, axis, index, index + 1), [*x.shape[:axis], *x.shape[axis + 1 :]])
 
 
 @rule("If(condition, **_)", exactness="exact")
@@ -50,10 +45,10 @@ def unroll_scan(node: Node, count: int, *operands: Value) -> list[Value]:
     state, scanned = list(operands[:-count]), operands[-count:]
     axes, backwards = (node[name] or [0] * count for name in ("scan_input_axes", "scan_input_directions"))
     steps, emitted = scanned[0].sizes[axes[0]], []
-    require(0 < steps <= MAX_STEPS, f"its {steps:,} steps are past the limit of {MAX_STEPS:,}")
+    require_few_steps(steps)
     for time in steps_within_limit(steps):
         sources = zip(scanned, axes, backwards, strict=True)
-        elements = [_element(x, axis, steps - 1 - time if back else time) for x, axis, back in sources]
+        elements = [element(x, axis, steps - 1 - time if back else time) for x, axis, back in sources]
         results = inline_subgraph(node, "body", [*state, *elements])
         state = results[: len(state)]
         emitted.append(results[len(state) :])
@@ -88,28 +83,23 @@ def item_of_constructed_sequence(position: int, *items: Value) -> Value:
     return items[position]
 
 
-@rule(
-    "ConcatFromSequence(SequenceConstruct(*items), axis=axis, new_axis=stacks)",
-    exactness="exact",
-    stage="simplify",
-)
+@rule("ConcatFromSequence(SequenceConstruct(*items), axis=axis, new_axis=stacks)", exactness="exact", stage="simplify")
 def concat_constructed_sequence(axis: int, stacks: int, *items: Value) -> Value:
     """Joining a sequence that was just put together is joining its tensors."""
     return _stacked(items, axis) if stacks else concat(items, axis)
 
 
 @rule("SplitToSequence(x, lengths, axis=axis, keepdims=keeps_axis)", exactness="exact", stage="simplify")
-def split_to_constructed_sequence(x: Value, lengths: list[int] | None, axis: int, keeps_axis: int) -> Value:
+def split_to_constructed_sequence(x: Value, lengths: list[int] | int | None, axis: int, keeps_axis: int) -> Value:
     """With a fixed length, SplitToSequence puts together a sequence of Slices."""
     length = int(x.shape[axis])
-    ends = (
-        np.cumsum(lengths).tolist()
-        if isinstance(lengths, list)
-        else [*range(lengths or 1, length, lengths or 1), length]
-    )
+    if isinstance(lengths, list):
+        ends = np.cumsum(lengths).tolist()
+    else:
+        ends = [*range(lengths or 1, length, lengths or 1), length]
     require(len(ends) <= MAX_STEPS)
     if lengths is None and not keeps_axis:
-        return op.SequenceConstruct(*(_element(x, axis, index) for index in range(length)))
+        return op.SequenceConstruct(*(element(x, axis, index) for index in range(length)))
     return op.SequenceConstruct(*(narrow(x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)))
 
 

@@ -1,4 +1,4 @@
-"""Conv and ConvTranspose."""
+"""Conv, ConvTranspose and Col2Im."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,20 +13,6 @@ from rewriter.windows import padding, spans
 from ._axes import concat, pad, pad_axis, per_channel, reshape, take_range, with_length
 
 _MAX_TAPS = 256  # Unfolding copies the input once for each element of the kernel.
-_PER_AXIS = ("kernel_shape", "strides", "dilations")
-
-
-@rule("(Conv | ConvTranspose | MaxPool | AveragePool | LpPool)(*_, **_)", exactness="exact")
-def explicit_padding(node: Node) -> Sequence[Value] | None:
-    """`auto_pad` and `output_shape` stand for `pads` that follow from the sizes."""
-    if node["auto_pad"] == "NOTSET" and not node["output_shape"]:
-        return None
-    before, after = padding(node)
-    changes = {"auto_pad": "NOTSET", "pads": before + [max(width, 0) for width in after]}
-    if node.op != "ConvTranspose":
-        return rebuild(node, **changes, **({"ceil_mode": 0} if node["ceil_mode"] else {}))
-    extra = [width - min(missing, 0) for width, missing in zip(node["output_padding"], after, strict=True)]
-    return rebuild(node, **changes, output_shape=None, output_padding=extra)
 
 
 @rule("Conv(x, *_, auto_pad='NOTSET', **_)", exactness="exact")
@@ -37,18 +23,6 @@ def pad_before_conv(node: Node, x: Value) -> Sequence[Value] | None:
     if not any(before + after):
         return None
     return rebuild(node, pad(x, *(np.subtract(side, shared).tolist() for side in (before, after))), pads=shared * 2)
-
-
-@rule("(Conv | ConvTranspose | MaxPool | AveragePool)(x, *others, auto_pad='NOTSET', **_)", exactness="exact")
-def window_in_two_dimensions(node: Node, x: Value, *others: Value) -> Value | None:
-    """A window along one axis is a window of height 1 on an image of height 1."""
-    if x.rank != 3 or node["output_shape"] or node.needs(1):
-        return None
-    lifted = [reshape(value, [*value.shape[:2], 1, value.shape[2]]) for value in (x, *others[:1])]
-    changes = {name: [1, *node[name]] for name in _PER_AXIS} | {"pads": [0, node["pads"][0], 0, node["pads"][1]]}
-    if node.op == "ConvTranspose":
-        changes["output_padding"] = [0, *node["output_padding"]]
-    return reshape(rebuild(node, *lifted, **changes)[0], node.output.shape)
 
 
 @rule("(Conv | ConvTranspose)(x, weights, bias, **_)")
@@ -81,10 +55,7 @@ def crop_after_conv_transpose(node: Node, x: Value, weights: Value, bias: Value 
     return result + per_channel(x, bias) if bias and grows else result
 
 
-@rule(
-    "ConvTranspose(x, weights, bias, auto_pad='NOTSET', output_shape=None, group=groups, **_)",
-    stage="fallback",
-)
+@rule("ConvTranspose(x, weights, bias, auto_pad='NOTSET', output_shape=None, group=groups, **_)", stage="fallback")
 def conv_transpose_by_conv(node: Node, x: Value, weights: Value, bias: Value | None, groups: int) -> Value:
     """ConvTranspose is a Conv by the mirrored kernel, of x with zeros between its elements."""
     axes = range(2, x.rank)
@@ -137,20 +108,10 @@ def col2im_by_conv_transpose(
     ones, taps, channels = [1] * len(image), int(np.prod(block)), node.output.sizes[1]
     require(taps <= _MAX_TAPS, f"its block has more than the limit of {_MAX_TAPS} elements")
     pads, strides = pads or [0] * 2 * len(image), strides or ones
-    room = (
-        np.add(image, pads[: len(image)])
-        + pads[len(image) :]
-        - np.multiply(np.subtract(block, 1), dilations or ones)
-        - 1
-    )
+    reach = np.multiply(np.subtract(block, 1), dilations or ones) + 1
+    room = np.reshape(pads, (2, -1)).sum(axis=0) + image - reach
     weights = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *block)
     blocks = reshape(x, [*x.shape[:2], *(room // strides + 1).tolist()])
     return op.ConvTranspose(
-        blocks,
-        weights,
-        group=channels,
-        dilations=dilations,
-        pads=pads,
-        strides=strides,
-        output_padding=room % strides,
+        blocks, weights, group=channels, dilations=dilations, pads=pads, strides=strides, output_padding=room % strides
     )

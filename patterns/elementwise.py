@@ -22,18 +22,16 @@ def _is_float(x: Value) -> bool:
     return x.dtype.kind == "f"
 
 
-def _is_whole_operand(x: Value, node: Node) -> bool:
+def _is_full_size(x: Value, node: Node) -> bool:
+    """Whether it is computed at run time, and is not broadcast."""
     return not x.is_constant and padded_shape(x, node.output.rank) == node.output.shape
 
 
-def _whole_first(node: Node, a: Value, b: Value) -> tuple[Value, Value]:
-    """The operands, with a run-time one that is not broadcast first if they commute."""
-    swaps = (
-        node.op not in ("Sub", "Div")
-        and not _is_whole_operand(a, node)
-        and (a.is_constant or _is_whole_operand(b, node))
-    )
-    return (b, a) if swaps else (a, b)
+def _full_size_first(node: Node, a: Value, b: Value) -> tuple[Value, Value]:
+    """The operands, with one of full size first if they commute."""
+    if node.op in ("Sub", "Div") or _is_full_size(a, node):
+        return a, b
+    return (b, a) if a.is_constant or _is_full_size(b, node) else (a, b)
 
 
 def _spanned_axes(x: Value, shape: Shape) -> range:
@@ -58,7 +56,7 @@ def negate_by_product(x: Value) -> Value:
 def subtract_by_adding(node: Node, a: Value, b: Value) -> Value:
     """a - b = a + (-b)."""
     require(_is_float(a))
-    return op.Add(*((-b, a) if _is_whole_operand(b, node) and not _is_whole_operand(a, node) else (a, -b)))
+    return op.Add(*((-b, a) if _is_full_size(b, node) and not _is_full_size(a, node) else (a, -b)))
 
 
 @rule("Div(a, b)")
@@ -77,7 +75,7 @@ def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
     """A constant whose elements are all alike acts as a scalar, unless it broadcasts the other operand."""
     x, constant = sorted((a, b), key=lambda value: value.is_constant)
     require(constant.is_constant and (constant.rank or x.shape != node.output.shape))
-    require(_is_whole_operand(x, node) and is_uniform(constant.data))
+    require(_is_full_size(x, node) and is_uniform(constant.data))
     x, scalar = reshape(x, node.output.shape), constant.data.flat[0]
     return op[node.op](scalar, x) if a is constant else op[node.op](x, scalar)
 
@@ -85,9 +83,9 @@ def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
 @rule(f"{_BINARY}(a, b)", exactness="exact")
 def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value | None:
     """If an operand varies along one run of axes, the other is [before, run, after] to it."""
-    (x, y), shape = _whole_first(node, a, b), node.output.shape
-    require(_is_float(x) and _is_whole_operand(x, node) and not (y.is_constant and y.size == 1))
-    require(x is node.inputs[0] or not _is_whole_operand(y, node))
+    (x, y), shape = _full_size_first(node, a, b), node.output.shape
+    require(_is_float(x) and _is_full_size(x, node) and not (y.is_constant and y.size == 1))
+    require(x is node.inputs[0] or not _is_full_size(y, node))
     run = _spanned_axes(y, shape) or range(len(shape))
     before, length, after = (
         product(part) for part in (shape[: run.start], shape[run.start : run.stop], shape[run.stop :])
@@ -103,8 +101,8 @@ def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value | None:
 @rule(f"{_BINARY}(a, b)", exactness="exact")
 def broadcast_first_operand(node: Node, a: Value, b: Value) -> Value:
     """Broadcasting an operand is an Expand before the operator."""
-    x, y = _whole_first(node, a, b)
-    require(_is_float(x) and not x.is_constant and not _is_whole_operand(x, node))
+    x, y = _full_size_first(node, a, b)
+    require(_is_float(x) and not x.is_constant and not _is_full_size(x, node))
     return op[node.op](expand(x, node.output.shape), y)
 
 
@@ -129,12 +127,8 @@ def extremum_to_clip(node: Node, x: Value, bound: Array) -> Value:
 @rule("Max(a, b)", stage="fallback")
 def max_by_pooling(node: Node, a: Value, b: Value) -> Value:
     """The larger of two rows is a MaxPool over both, and one number is a row of padding. Holds for finite values."""
-    require(
-        _is_float(a)
-        and not a.is_constant
-        and is_finite(b)
-        and (b.is_constant or not (may_be_infinite(a) or may_be_infinite(b)))
-    )
+    require(_is_float(a) and not a.is_constant and is_finite(b))
+    require(b.is_constant or not (may_be_infinite(a) or may_be_infinite(b)))
     first = reshape(expand(a, node.output.shape), [1, 1, 1, node.output.size])
     if b.is_constant and b.size == 1:
         rows = pad_axis(first, 2, 0, 1, b.data.item())

@@ -9,9 +9,9 @@ import numpy as np
 
 from rewriter import Node, Value, op, require, rule
 
-from ._axes import move_axis, narrow, transpose
-from ._contrib import biased, positions
-from ._numbers import cast
+from ._axes import move_axis, narrow
+from ._numbers import biased, cast
+from ._sizes import positions_along
 
 # The activations that can be fused, with their parameters in the order in which FusedConv lists them.
 _ACTIVATIONS = {
@@ -75,7 +75,7 @@ def expand_fused_gemm(node: Node, a: Value, b: Value, c: Value | None, activatio
 
 def _as_factor(x: Value, swaps: int | None, has_rows_first: int | None) -> Value:
     x = move_axis(x, 0, -2) if has_rows_first else x
-    return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if swaps else x
+    return move_axis(x, -1, -2) if swaps else x
 
 
 @rule("com.microsoft.FusedMatMul(a, b, alpha=alpha, transA=_, transB=_, transBatchA=_, transBatchB=_)", stage="expand")
@@ -181,7 +181,7 @@ def expand_embed_layer_norm(
 ) -> tuple[Value | None, ...]:
     """It is the LayerNormalization of the sum of the embeddings of each word, its position and its segment."""
     require(bool(segment_ids) == bool(segments), "segments need both their ids and their embedding")
-    total = op.Gather(words, ids) + op.Gather(places, place_ids or positions(ids, 1))
+    total = op.Gather(words, ids) + op.Gather(places, place_ids or positions_along(ids, 1))
     total = total + op.Gather(segments, segment_ids) if segments else total
     normalized = op.LayerNormalization(total, gamma, beta, epsilon=epsilon)
     return normalized, _mask_index(ids, mask) if node.needs(1) else None, total

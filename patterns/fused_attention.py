@@ -8,7 +8,8 @@ from rewriter import Node, Value, op, require, rule
 from rewriter.errors import Declined
 
 from ._axes import concat, narrow, reshape, transpose
-from ._contrib import biased, positions
+from ._numbers import biased
+from ._sizes import positions_along
 
 _FILTER_VALUE = -10000.0
 
@@ -32,7 +33,7 @@ def _is_kept(mask: Value, keys: Value) -> Value:
         require(mask.shape[-1] != 1 or length == 1, "its mask has one entry for all keys")
         return op.Greater(op.Unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]), 0)
     require(mask.shape in ((batch,), (2 * batch,)), "its mask has a form that only the GPU kernels take")
-    places = op.Cast(positions(keys, 2), to=mask.dtype)
+    places = op.Cast(positions_along(keys, 2), to=mask.dtype)
     if mask.shape == (batch,):
         return op.Less(places, reshape(mask, [batch, 1, 1, 1]))
     ends, starts = (narrow(reshape(mask, [2, batch, 1, 1]), 0, row, row + 1) for row in (0, 1))
@@ -42,7 +43,7 @@ def _is_kept(mask: Value, keys: Value) -> Value:
 
 def _is_ahead(queries: Value, keys: Value) -> Value:
     """For each query, which keys come after it. The last query belongs to the last key."""
-    rows, columns = positions(queries, 2), positions(keys, 2)
+    rows, columns = positions_along(queries, 2), positions_along(keys, 2)
     rows, columns = rows - op.ReduceMax(rows), columns - op.ReduceMax(columns)
     return op.Greater(columns, op.Unsqueeze(rows, [1]))
 

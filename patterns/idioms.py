@@ -35,13 +35,7 @@ def spelt_layer_norm(node: Node, x: Value, centred: Value, square: Value, axes: 
 
 @rule("(Mul | Add)(normal := LayerNormalization(x, scale, bias, **rest), constant)", stage="prepare")
 def fold_into_layer_norm(
-    node: Node,
-    normal: Value,
-    x: Value,
-    scale: Array,
-    bias: Array,
-    constant: Array,
-    **rest: int,
+    node: Node, normal: Value, x: Value, scale: Array, bias: Array, constant: Array, **rest: int
 ) -> Value:
     """A factor or an offset along the normalized axes joins the LayerNormalization's own."""
     require(not normal.is_shared and constant.shape == scale.shape == bias.shape and np.isfinite(constant).all())

@@ -1,4 +1,4 @@
-"""Comparisons, boolean logic and Where, computed with floats."""
+"""Comparisons, boolean logic, Where and Trilu, most of them computed with floats."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.extents import extent
 
 from ._axes import expand, padded_shape
-from ._numbers import LARGEST, as_float, cast, equals, is_finite, magnified, step
+from ._numbers import LARGEST, as_float, cast, equals, is_finite, magnified, overflowed, step
+from ._sizes import positions_along
 
 # For each operator that gives NaN outside its domain: the operand at fault, and a value inside it.
 _PARTIAL = {
@@ -20,7 +21,7 @@ _PARTIAL = {
     "Reciprocal": (0, 1),
     "Sqrt": (0, 1),
 }
-_POINTWISE = frozenset("""Abs Add Clip Exp Max Min Mul Neg Relu Sigmoid Sub Tanh""".split()) | set(_PARTIAL)
+_PASS_NAN_ON = {*_PARTIAL, *"Abs Add Clip Exp Max Min Mul Neg Relu Sigmoid Sub Tanh".split()}
 _MAX_GUARDED_DEPTH = 6
 
 
@@ -45,8 +46,7 @@ def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
     if _is_infinite(a) or _is_infinite(b):
         a, b = _squeezed_in(a), _squeezed_in(b)
     require(
-        all(is_finite(x) for x in (a, b) if x.is_constant),
-        "it compares with NaN, or with both numbers and infinities",
+        all(is_finite(x) for x in (a, b) if x.is_constant), "it compares with NaN, or with both numbers and infinities"
     )
     return _truth(equals(a, b) if node.op == "Equal" else step(a - b if node.op == "Greater" else b - a))
 
@@ -130,7 +130,7 @@ def where_by_extrema(condition: Value, a: Value, b: Value) -> Value | None:
         require(condition.data.any() != condition.data.all())  # Else a gate is a bound, and a branch all infinite.
         gate = Value.of(np.where(condition.data, np.inf, -np.inf).astype(np.float32))
     else:
-        gate = (as_float(condition) - 0.5) * 2.0**100 * 2.0**100
+        gate = overflowed(as_float(condition) - 0.5)
     return op.Max(op.Min(a, gate), op.Min(b, -gate))
 
 
@@ -141,7 +141,7 @@ def _guarded(x: Value, condition: Value, is_taken: bool, depth: int = 0) -> Valu
         return x
     # A Softmax gives NaN for a row that is all -inf, and acts pointwise on rows that are chosen as a whole.
     is_by_rows = node.op == "Softmax" and not node["flatten"] and condition.rank <= x.rank
-    if node.op not in _POINTWISE and not (is_by_rows and padded_shape(condition, x.rank)[node["axis"]] == 1):
+    if node.op not in _PASS_NAN_ON and not (is_by_rows and padded_shape(condition, x.rank)[node["axis"]] == 1):
         return x
     followed = 0 if is_by_rows else 1 if node.op == "Clip" else len(node.inputs)  # Clip's bounds must stay scalars.
     inputs = [_guarded(v, condition, is_taken, depth + 1) for v in node.inputs[:followed]] + node.inputs[followed:]
@@ -171,4 +171,21 @@ def softmax_of_masked_rows(node: Node, scores: Value, zero: float, axis: int) ->
     require(zero == 0 and scores.dtype == np.float32 and node.output.rank == scores.rank)
     # Halving parts the lowest float from -inf, which some pools take for one another.
     is_alive = step(op.ReduceMax(scores * 0.5, [axis]) + 0.75 * LARGEST)
-    return op.Softmax(op.Max(scores, is_alive * -(2.0**100) * 2.0**100), axis=axis) * is_alive
+    return op.Softmax(op.Max(scores, overflowed(is_alive, -1)), axis=axis) * is_alive
+
+
+@rule("Trilu(x, k, upper=upper)", exactness="exact")
+def trilu_to_where(x: Value, upper: int, k: int = 0) -> Value:
+    """Trilu keeps x under a constant triangular mask."""
+    rows, columns = (np.arange(int(size)) for size in x.shape[-2:])
+    offsets = columns - rows[:, None]
+    return op.Where(offsets >= k if upper else offsets <= k, x, 0)
+
+
+@rule("Trilu(x, k, upper=upper)", exactness="exact", stage="fallback")
+def trilu_by_positions(x: Value, k: Value | None, upper: int) -> Value:
+    """Trilu keeps x where a column's number, less the row's, is at least or at most k. Any of them may be free."""
+    require(k is None or k.size == 1)
+    diagonal = op.Unsqueeze(positions_along(x, -2), [1])
+    diagonal = diagonal + k if k else diagonal
+    return op.Where((op.Less if upper else op.Greater)(positions_along(x, -1), diagonal), 0, x)

@@ -37,10 +37,8 @@ def _contract(a: Value, left: Labels, b: Value, right: Labels, wanted: Sequence[
     require(all(sizes[label] == size for label, size in zip(left, a.shape, strict=True)), "a dimension is free")
     batch = [label for label in left if label in right and label in wanted]
     inner = [label for label in left if label in right and label not in wanted]
-    rows, columns = (
-        [label for label in left if label not in right],
-        [label for label in right if label not in left],
-    )
+    rows = [label for label in left if label not in right]
+    columns = [label for label in right if label not in left]
     lead = [batch] if batch else []
     result = _arranged(a, left, *lead, rows, inner) @ _arranged(b, right, *lead, inner, columns)
     labels = [*batch, *rows, *columns]
@@ -67,8 +65,7 @@ def matmul_constant_on_the_right(constant: Array, x: Value) -> Value | None:
     """C @ x is the transpose of x.T @ C.T."""
     if constant.ndim != 2 or x.rank < 2:
         return None
-    swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-    return transpose(transpose(x, swap) @ constant.T, swap)
+    return move_axis(move_axis(x, -1, -2) @ constant.T, -1, -2)
 
 
 @rule("MatMul(a, b)", exactness="exact")
@@ -114,14 +111,7 @@ def product_in_column_blocks(node: Node, x: Value, weights: Array) -> Value:
 
 @rule("Gemm(x, weights, bias, alpha=alpha, beta=beta, transA=flips_x, transB=flipped)")
 def gemm_as_dense_layer(
-    node: Node,
-    x: Value,
-    weights: Array,
-    bias: Value | None,
-    alpha: float,
-    beta: float,
-    flips_x: int,
-    flipped: int,
+    node: Node, x: Value, weights: Array, bias: Value | None, alpha: float, beta: float, flips_x: int, flipped: int
 ) -> Value | None:
     """With constant weights, Gemm's factors and transposition go into them, and a constant row is its bias."""
     require(x.rank == 2)
@@ -156,10 +146,8 @@ def _diagonals(x: Value, labels: Labels) -> tuple[Value, Labels]:
         pair = [axis for axis, label in enumerate(labels) if label == twice[0]][:2]
         others, length = [axis for axis in range(x.rank) if axis not in pair], int(x.shape[pair[0]])
         flat = reshape(transpose(x, others + pair), [*(x.shape[axis] for axis in others), length**2])
-        x, labels = (
-            op.Slice(flat, [0], [length**2], [len(others)], [length + 1]),
-            [*(labels[a] for a in others), *twice],
-        )
+        x = op.Slice(flat, [0], [length**2], [len(others)], [length + 1])
+        labels = [*(labels[axis] for axis in others), *twice]
     return x, labels
 
 

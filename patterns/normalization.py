@@ -8,7 +8,7 @@ from rewriter import Node, Value, op, rebuild, require, rule
 from rewriter.dims import Size, product
 
 from ._axes import expand, move_axis, pad_axis, per_channel, reshape
-from ._numbers import step
+from ._numbers import biased, step
 
 _SOFTMAX = "(Softmax | LogSoftmax | Hardmax)"
 
@@ -35,6 +35,13 @@ def _standardized(x: Value, rows: Size, epsilon: float) -> Value:
     return reshape(op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape)
 
 
+def _moments(x: Value, first_axis: int, epsilon: float) -> tuple[Value, Value, Value]:
+    """Over the axes from one on: x less its mean, that mean, and 1 / sqrt(variance + epsilon)."""
+    axes = list(range(first_axis, x.rank))
+    centred = x - (mean := op.ReduceMean(x, axes))
+    return centred, mean, (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+
+
 @rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")
 def layer_norm_by_instance_norm(
     node: Node, x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float
@@ -42,8 +49,7 @@ def layer_norm_by_instance_norm(
     """LayerNormalization is InstanceNormalization with each row as a channel, then a scale and a bias."""
     if node.needs(1) or node.needs(2):
         return None
-    scaled = _standardized(x, product(x.shape[:axis]), epsilon) * scale
-    return scaled + bias if bias else scaled
+    return biased(_standardized(x, product(x.shape[:axis]), epsilon) * scale, bias)
 
 
 @rule("LayerNormalization(x, scale, **_)", exactness="exact")
@@ -56,11 +62,8 @@ def layer_norm_with_bias(node: Node, x: Value, scale: Value) -> Sequence[Value]:
 def layer_norm_by_moments(x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float) -> tuple[Value, ...]:
     """(x - mean) / sqrt(variance + epsilon). ONNX's own definition subtracts squares, and loses digits."""
     require(x.dtype == np.float32)
-    axes = list(range(axis % x.rank, x.rank))
-    centred = x - (mean := op.ReduceMean(x, axes))
-    inverse = (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
-    scaled = centred * inverse * scale
-    return scaled + bias if bias else scaled, mean, inverse
+    centred, mean, inverse = _moments(x, axis % x.rank, epsilon)
+    return biased(centred * inverse * scale, bias), mean, inverse
 
 
 @rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon, per_group=per_group)")
@@ -79,9 +82,8 @@ def group_norm_by_moments(
 ) -> Value:
     """(x - mean) / sqrt(variance + epsilon) over each group, then a scale and a bias. Any size may be free."""
     require(x.dtype == np.float32)
-    rows = op.Reshape(x, [0, groups, -1])
-    centred = rows - op.ReduceMean(rows, [2])
-    y = centred * (op.ReduceMean(centred * centred, [2]) + epsilon) ** -0.5
+    centred, _, inverse = _moments(op.Reshape(x, [0, groups, -1]), 2, epsilon)
+    y = centred * inverse
     y = y * per_channel(y, scale) + per_channel(y, bias) if per_group else y
     y = op.Reshape(y, op.Shape(x))
     return y if per_group else y * per_channel(x, scale) + per_channel(x, bias)
@@ -103,9 +105,7 @@ def instance_norm_of_one_image(x: Value, scale: Value, bias: Value, epsilon: flo
 @rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)", stage="fallback")
 def instance_norm_by_moments(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     """(x - mean) / sqrt(variance + epsilon) over the axes after the channels, then a scale and a bias."""
-    axes = list(range(2, x.rank))
-    centred = x - op.ReduceMean(x, axes)
-    inverse = (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+    centred, _, inverse = _moments(x, 2, epsilon)
     return centred * (inverse * per_channel(x, scale)) + per_channel(x, bias)
 
 

@@ -38,7 +38,8 @@ def _shares_counted(node: Node) -> Array:
 @rule("MaxPool(x, auto_pad='NOTSET', **_)")
 def pad_before_max_pool(node: Node, x: Value) -> Value | None:
     """MaxPool's padding and `ceil_mode` are a Pad by the lowest number. Holds for finite x."""
-    require(x.dtype.kind == "f" and not node.needs(1), "its indices are read" if node.needs(1) else "")
+    require(not node.needs(1), "its indices are read")
+    require(x.dtype.kind == "f")
     if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or len(node.outputs) > 1):
         return None
     return _unpadded_pool(node, _fully_padded(node, float(np.finfo(x.dtype).min)), storage_order=0)

@@ -13,7 +13,7 @@ from rewriter.builder import current_site
 from rewriter.dims import product
 from rewriter.extents import limits_of
 
-from ._axes import reshape, with_length
+from ._axes import lying_along, reshape
 from ._numbers import cast, require_float32, step, true_quotient
 
 # What passes values on with all their bits, on any backend.
@@ -50,7 +50,7 @@ def _spread(parameter: Value, node: Node) -> Value:
     axis = node["axis"] % x.rank
     if block:
         return op.Gather(parameter, np.arange(x.shape[axis]) // block, axis=axis)
-    return reshape(parameter, with_length((1,) * (x.rank - axis), 0, parameter.size))
+    return reshape(parameter, lying_along(axis, x.rank, parameter.size))
 
 
 def _parameters(node: Node) -> tuple[Value, Value | None]:
@@ -96,7 +96,7 @@ def quantize_in_floats(node: Node, x: Value) -> Value:
 
 @rule(_QUANTIZE, exactness="approximate", stage="fallback")
 def quantize_within_a_step(node: Node) -> Value:
-    """The same for any x. A value within rounding of the middle between two steps may go to the other one."""
+    """QuantizeLinear(x) = clip(round(x / scale) + zero) for any x. A value midway between steps may go to either."""
     return _as_result(_levels(node), node)
 
 

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Node, Value, op, require, rule
+from rewriter import Array, Node, Value, op, require, rule
 from rewriter.builder import Operator, emit
 from rewriter.dims import product
 from rewriter.extents import LARGEST_EXACT_INTEGER, extent
-from rewriter.graph import Absent, Array
+from rewriter.graph import Absent
 from rewriter.weights import require_constant_size
 
-from ._axes import move_axis, reshape
-from ._contrib import biased
-from ._numbers import as_float, require_float32
+from ._axes import lying_along, move_axis, reshape
+from ._numbers import as_float, biased, require_float32
 
 _PRECISE_LEVELS = (0, 1)  # Of MatMulNBits. The others let a kernel narrow its first operand.
 
@@ -34,9 +33,7 @@ def _along(parameter: Value, x: Value, axis: int) -> Value:
     """A vector is laid along the axis. What has a higher rank broadcasts as it is."""
     if parameter.size == 1:
         return reshape(parameter, [])
-    return (
-        reshape(parameter, [parameter.size, *[1] * (x.rank - 1 - axis % x.rank)]) if parameter.rank == 1 else parameter
-    )
+    return reshape(parameter, lying_along(axis, x.rank, parameter.size)) if parameter.rank == 1 else parameter
 
 
 def _centred(x: Value, zero: Value | None, axis: int) -> Value:
@@ -74,7 +71,7 @@ def integer_matmul_in_floats(a: Value, b: Value, a_zero: Value | None, b_zero: V
 
 @rule("MatMulInteger(a, b, a_zero, b_zero)", exactness="approximate", stage="expand")
 def long_integer_matmul_in_floats(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    """The same where a sum may pass 2 ** 24. One that does keeps about seven digits."""
+    """MatMulInteger is (a - a_zero) @ (b - b_zero) in floats. A sum that passes 2 ** 24 keeps about seven digits."""
     a, b = _centred(a, a_zero, -2), _centred(b, b_zero, -1)
     require(_largest_sum(a, b) > LARGEST_EXACT_INTEGER)
     return op.Cast(a @ b, to=np.int32)
@@ -124,9 +121,9 @@ def quantized_matmul_in_floats(
 
 
 def _dequantized_gemm(node: Node) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, *rest = node.inputs
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, *_ = *node.inputs, Absent()
     alpha = 1.0 if node["alpha"] is None else node["alpha"]
-    offset = op.Cast(rest[0], to=np.float32) * (a_scale * b_scale * alpha) if rest and not rest[0].is_absent else None
+    offset = None if bias.is_absent else op.Cast(bias, to=np.float32) * (a_scale * b_scale * alpha)
     a, b = _dequantized(a, a_scale, a_zero), _dequantized(b, b_scale, b_zero, 0 if node["transB"] else 1)
     return op.Gemm(a, b, offset, alpha=alpha, transA=node["transA"], transB=node["transB"])
 
@@ -215,7 +212,7 @@ def unpack_matmul_weights(node: Node, level: int = 0) -> Value:
 
 @rule(_MATMUL_N_BITS, exactness="approximate", stage="expand")
 def unpack_matmul_weights_of_any_accuracy(node: Node, level: int = 0) -> Value | None:
-    """The same where ONNX Runtime may narrow the input, to 8 bits at worst. Here it keeps all its digits."""
+    """MatMulNBits is a product with unpacked weights, except that ONNX Runtime may narrow its input to 8 bits."""
     return None if level in _PRECISE_LEVELS else _matmul_by_unpacking(node)
 
 
@@ -249,11 +246,11 @@ def quantized_arithmetic_in_floats(
     zero: Value | None,
 ) -> Value:
     """Each quantizes the sum or the product of its dequantized operands, to within a step."""
-    y = _in_floats(node)(_dequantized(a, a_scale, a_zero), _dequantized(b, b_scale, b_zero))
+    y = _float_operator(node)(_dequantized(a, a_scale, a_zero), _dequantized(b, b_scale, b_zero))
     return _quantized(y, scale, zero, a)
 
 
-def _in_floats(node: Node) -> Operator:
+def _float_operator(node: Node) -> Operator:
     return op[node.op.removeprefix("com.microsoft.QLinear")]
 
 
@@ -273,7 +270,7 @@ def quantized_activation_in_floats(
     node: Node, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None, alpha: float | None
 ) -> Value:
     """Each quantizes the activation of its dequantized operand, to within a step."""
-    return _quantized(_in_floats(node)(_dequantized(x, x_scale, x_zero), alpha=alpha), scale, zero, x)
+    return _quantized(_float_operator(node)(_dequantized(x, x_scale, x_zero), alpha=alpha), scale, zero, x)
 
 
 @rule(
@@ -289,7 +286,7 @@ def quantized_pool_in_floats(
     require(not (node["ceil_mode"] and node["count_include_pad"]), "it counts what lies past the padding")
     window = {name: value for name, value in node.attrs.items() if name != "channels_last"}
     channels = -1 if is_last else 1
-    averages = _in_floats(node)(move_axis(_dequantized(x, x_scale, x_zero), channels, 1), **window)
+    averages = _float_operator(node)(move_axis(_dequantized(x, x_scale, x_zero), channels, 1), **window)
     return _quantized(move_axis(averages, 1, channels), scale, zero, x)
 
 

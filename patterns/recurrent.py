@@ -7,10 +7,9 @@ import numpy as np
 
 from rewriter import Node, Value, op, require, rule
 
-from ._axes import concat, move_axis, narrow, reshape, transpose
-from ._numbers import as_float, step
-
-MAX_STEPS = 1024
+from ._axes import concat, element, move_axis, narrow, reshape, transpose
+from ._numbers import as_float, biased, step
+from ._unrolling import require_few_steps
 
 Activation = Callable[[Value], Value]
 State = tuple[Value, ...]
@@ -49,8 +48,7 @@ def _gru_step(cell: _Cell, x: Value, state: State) -> State:
     gates = cell.fire(0, cell.gate(x, 0, 2) + h @ cell.gate(cell.weights, 0, 2))
     update, reset = cell.gate(gates, 0), cell.gate(gates, 1)
     if cell.node["linear_before_reset"]:
-        recalled = h @ cell.gate(cell.weights, 2)
-        recalled = reset * (recalled + cell.bias if cell.bias else recalled)
+        recalled = reset * biased(h @ cell.gate(cell.weights, 2), cell.bias)
     else:
         recalled = (reset * h) @ cell.gate(cell.weights, 2)
     candidate = cell.fire(1, cell.gate(x, 2) + recalled)
@@ -86,19 +84,15 @@ def _activations(node: Node, directions: int) -> Iterator[Activation]:
         yield lambda x, name=name, given=given: op[name](x, **given)  # type: ignore[misc]
 
 
-def _of_direction(x: Value, direction: int) -> Value:
-    return reshape(narrow(x, 0, direction, direction + 1), x.shape[1:])
-
-
 def _cell_and_inputs(node: Node, x: Value, direction: int, activations: Sequence[Activation]) -> tuple[_Cell, Value]:
     """The inputs' share of the gates needs no state, so it is one product for all the steps."""
-    weights, recurrence = (transpose(_of_direction(node[name], direction), [1, 0]) for name in ("W", "R"))
+    weights, recurrence = (transpose(element(node[name], 0, direction), [1, 0]) for name in ("W", "R"))
     hidden, width = recurrence.sizes
-    peepholes = node["P"] and _of_direction(node["P"], direction)
+    peepholes = node["P"] and element(node["P"], 0, direction)
     cell = _Cell(node, hidden, recurrence, None, peepholes, activations)
     inputs = reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]) @ weights
     if node["B"]:
-        both = _of_direction(node["B"], direction)
+        both = element(node["B"], 0, direction)
         bias, second = narrow(both, 0, 0, width), narrow(both, 0, width, 2 * width)
         if node["linear_before_reset"]:
             cell.bias, second = cell.gate(second, 2), op.Pad(cell.gate(second, 0, 2), [0, hidden])
@@ -128,7 +122,7 @@ def unroll_recurrence(node: Node, x: Value, direction: str, batch_first: int) ->
     """A recurrent layer is its cell applied step by step, in each direction. Up to 1,024 steps."""
     x = move_axis(x, 1, 0) if batch_first else x
     (steps, batch, _), (directions, _, hidden) = x.sizes, node["R"].sizes
-    require(0 < steps <= MAX_STEPS, f"its {steps:,} steps are past the limit of {MAX_STEPS:,}")
+    require_few_steps(steps)
     activations, count = list(_activations(node, directions)), len(_DEFAULT_ACTIVATIONS[node.op])
     zeros = Value.of(np.zeros((directions, batch, hidden), x.dtype))
     given = [node[name] for name in ("initial_h", "initial_c")[: 1 + (node.op == "LSTM")]]
@@ -137,7 +131,7 @@ def unroll_recurrence(node: Node, x: Value, direction: str, batch_first: int) ->
     for index in range(directions):
         cell, inputs = _cell_and_inputs(node, x, index, activations[index * count :][:count])
         order = range(steps)[:: -1 if index or direction == "reverse" else 1]
-        sequence, state = _run(node, cell, inputs, tuple(_of_direction(part, index) for part in initial), order)
+        sequence, state = _run(node, cell, inputs, tuple(element(part, 0, index) for part in initial), order)
         sequences.append(sequence)
         states.append([reshape(part, [1, batch, hidden]) for part in state])
     every = concat([reshape(part, [steps, 1, batch, hidden]) for part in sequences], 1) if node.needs(0) else None

@@ -1,15 +1,11 @@
-"""Reductions, and the positions of extremes."""
+"""Reductions and CumSum."""
 
 import numpy as np
 
-from rewriter import Array, Node, Value, op, rebuild, require, rule
+from rewriter import Node, Value, op, require, rule
 from rewriter.dims import product
 
-from ._axes import around, concat, narrow, pad_axis, reshape, runs
-from ._numbers import as_float, cast, one_hot, require_countable, step
-
-_ALL = "ReduceSum | ReduceMean | ReduceMax | ReduceMin | ReduceProd"
-_MAX_TOP = 64  # TopK finds one extreme after another, so its work grows with k.
+from ._axes import concat, narrow, pad_axis, reshape, runs
 
 
 def _axes(node: Node) -> list[int]:
@@ -32,7 +28,7 @@ def _reduced_runs(node: Node) -> list[tuple[int, int, int]]:
     return found
 
 
-@rule(f"({_ALL})(x, *_, **_)", exactness="exact")
+@rule("(ReduceSum | ReduceMean | ReduceMax | ReduceMin | ReduceProd)(x, *_, **_)", exactness="exact")
 def drop_idle_reduction(node: Node, x: Value) -> Value | None:
     """Reducing axes of size 1 only changes the shape."""
     is_idle = all(x.shape[axis] == 1 for axis in _axes(node))
@@ -63,11 +59,10 @@ def reduce_by_matmul(node: Node, x: Value) -> Value:
     require(x.dtype.kind == "f")
     for before, length, after in _reduced_runs(node):
         weights = np.full(length, 1 / length if node.op == "ReduceMean" else 1)
-        x = (
-            reshape(x, [before, length]) @ weights[:, None]
-            if after == 1
-            else weights[None] @ reshape(x, [before, length, after])
-        )
+        if after == 1:
+            x = reshape(x, [before, length]) @ weights[:, None]
+        else:
+            x = weights[None] @ reshape(x, [before, length, after])
     return reshape(x, node.output.shape)
 
 
@@ -87,10 +82,8 @@ def reduce_product_by_halving(node: Node, x: Value) -> Value:
         while length > 1:
             half = length // 2
             pairs = narrow(x, 1, 0, half) * narrow(x, 1, half, 2 * half)
-            x, length = (
-                concat([pairs, narrow(x, 1, 2 * half, length)] if length % 2 else [pairs], 1),
-                length - half,
-            )
+            x = concat([pairs, narrow(x, 1, 2 * half, length)], 1) if length % 2 else pairs
+            length -= half
     return reshape(x, node.output.shape)
 
 
@@ -111,69 +104,10 @@ def cumulative_sum_by_doubling(x: Value, axis: int, exclusive: int, reverse: int
     length = x.sizes[axis]
 
     def shifted(y: Value, by: int) -> Value:
-        return (
-            narrow(pad_axis(y, axis, 0, by), axis, by, by + length)
-            if reverse
-            else narrow(pad_axis(y, axis, by, 0), axis, 0, length)
-        )
+        before, after = (0, by) if reverse else (by, 0)
+        return narrow(pad_axis(y, axis, before, after), axis, after, after + length)
 
     x = shifted(x, 1) if exclusive else x
     for power in range((length - 1).bit_length()):
         x = x + shifted(x, 2**power)
     return x
-
-
-def _position_of(is_candidate: Value, last: int = False) -> Value:
-    """The first or last place along axis 1 of [before, length, after] that holds a 1, as a float."""
-    length = is_candidate.sizes[1]
-    require_countable(length)
-    ranks: Array = (np.arange(length) + 1 if last else length - np.arange(length))[:, None]
-    best = op.ReduceMax(is_candidate * ranks, [1])
-    return best - 1 if last else length - best
-
-
-def _is_peak(x: Value) -> Value:
-    return 1 - step(op.ReduceMax(x, [1]) - x)
-
-
-@rule("(ArgMax | ArgMin)(x, axis=axis, select_last_index=last, keepdims=_)")
-def position_of_extreme(node: Node, x: Value, axis: int, last: int) -> Value:
-    """ArgMax is the first place at which x equals its maximum. Holds if that is finite."""
-    x = reshape(as_float(x), around(x.sizes, axis))
-    return cast(reshape(_position_of(_is_peak(x if node.op == "ArgMax" else -x), last), node.output.shape), np.int64)
-
-
-@rule("Hardmax(x, axis=axis)")
-def hardmax_by_argmax(x: Value, axis: int) -> Value:
-    """Hardmax is 1 at the ArgMax along the axis, and 0 elsewhere."""
-    return cast(one_hot(as_float(op.ArgMax(x, axis=axis)), x.sizes[axis], axis), x.dtype)
-
-
-@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
-def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
-    """TopK takes the maximum, sinks it below all else, and repeats. Holds for finite x, and k up to 64."""
-    require(0 < k <= _MAX_TOP, f"k is past the limit of {_MAX_TOP}")
-    rest = reshape(as_float(x), around(x.sizes, axis))
-    rest, values, places = rest if largest else -rest, [], []
-    for round_number in range(k):
-        values.append(op.ReduceMax(rest, [1]))
-        places.append(_position_of(_is_peak(rest)))
-        if round_number < k - 1:
-            rest = rest + one_hot(places[-1], rest.sizes[1], 1) * -(2.0**100) * 2.0**100
-    top = reshape(concat(values, 1), node.output.shape)
-    return cast(top if largest else -top, x.dtype), cast(reshape(concat(places, 1), node.output.shape), np.int64)
-
-
-@rule("TopK(x, _, largest=0, **_)", exactness="exact")
-def smallest_k_by_negation(node: Node, x: Value) -> tuple[Value, Value]:
-    """The smallest of x lie where the largest of -x do."""
-    require(x.dtype.kind == "f")
-    values, places = rebuild(node, -x, largest=1)
-    return -values, places
-
-
-@rule("(ArgMax | ArgMin | TopK)(x, *_, **_)", exactness="exact")
-def rank_integers_as_floats(node: Node, x: Value) -> list[Value]:
-    """Integers are in the same order as floats, while none passes 2 ** 24."""
-    require(x.dtype in (np.int32, np.int64))
-    return [cast(new, old.dtype) for new, old in zip(rebuild(node, as_float(x)), node.outputs, strict=False)]

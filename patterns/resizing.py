@@ -8,7 +8,7 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.windows import resize_factors, resize_rows, sampled_positions
 
-from ._axes import around, expand, reshape, with_length
+from ._axes import around, expand, lying_along, reshape, with_length
 from ._taps import weighted_sums
 
 _CUBIC_TAPS = 4
@@ -28,14 +28,10 @@ def _scales(node: Node) -> list[float] | None:
 
 def _is_repetition(node: Node) -> bool:
     """Whether each element is just repeated a whole number of times along each axis."""
-    scales = (
-        _scales(node)
-        if node["mode"] == "nearest" and node["coordinate_transformation_mode"] != "tf_crop_and_resize"
-        else None
-    )
+    method, rounding = node["coordinate_transformation_mode"], node["nearest_mode"]
+    scales = _scales(node) if node["mode"] == "nearest" and method != "tf_crop_and_resize" else None
     if scales is None or not all(scale.is_integer() for scale in scales):
         return False
-    method, rounding = node["coordinate_transformation_mode"], node["nearest_mode"]
     if method in _HALF_PIXEL and rounding.startswith("round"):  # No output lies half a pixel from its source.
         return True
     return all(
@@ -56,12 +52,7 @@ def resize_by_plain_scales(node: Node, x: Value) -> Value | None:
     if not _is_repetition(node):
         return None
     return op.Resize(
-        x,
-        None,
-        _scales(node),
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
+        x, None, _scales(node), mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
     )
 
 
@@ -76,14 +67,7 @@ def resize_linear_in_plain_form(node: Node, x: Value, antialias: int, method: st
     require(not antialias or all(node.output.shape[axis] > x.shape[axis] for axis in factors))
     operands = (_scales(node), None) if node["sizes"] is None else (None, node.output.sizes)
     return rebuild(
-        node,
-        x,
-        None,
-        *operands,
-        axes=None,
-        antialias=0,
-        exclude_outside=0,
-        coordinate_transformation_mode=method,
+        node, x, None, *operands, axes=None, antialias=0, exclude_outside=0, coordinate_transformation_mode=method
     )
 
 
@@ -95,10 +79,8 @@ def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
         return None
     require(node["keep_aspect_ratio_policy"] == "stretch" and (x.dtype.kind == "f" or node["mode"] == "nearest"))
     for axis, factor in factors.items():
-        (before, length, after), shape = (
-            around(x.shape, axis),
-            with_length(x.shape, axis, node.output.sizes[axis]),
-        )
+        before, length, after = around(x.shape, axis)
+        shape = with_length(x.shape, axis, node.output.sizes[axis])
         require(length != shape[axis])
         operands = ([1, 1, factor, 1], None) if factor else (None, [1, before, shape[axis], after])
         x = reshape(rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape)
@@ -111,14 +93,10 @@ def resize_by_expand(node: Node, x: Value) -> Value | None:
     if not _is_repetition(node):
         return None
     for axis in reversed(resize_factors(node)):
-        (before, length, after), shape = (
-            around(x.shape, axis),
-            with_length(x.shape, axis, node.output.shape[axis]),
-        )
-        x = reshape(
-            expand(reshape(x, [before * length, 1, after]), [before * length, shape[axis] // length, after]),
-            shape,
-        )
+        before, length, after = around(x.shape, axis)
+        shape = with_length(x.shape, axis, node.output.shape[axis])
+        rows = reshape(x, [before * length, 1, after])
+        x = reshape(expand(rows, [before * length, shape[axis] // length, after]), shape)
     return x
 
 
@@ -148,7 +126,7 @@ def _resampled(node: Node, combine: Callable[[Value, int, Array, Array], Value])
     for axis in resize_factors(node):
         indices, weights = _taps(node, axis)
         x = combine(x, axis, indices, weights)
-        inside = inside & weights.any(axis=1).reshape(-1, *[1] * (x.rank - 1 - axis))
+        inside = inside & weights.any(axis=1).reshape(lying_along(axis, x.rank))
     return x if inside.all() or outside == 0 else x + np.where(inside, 0, outside)
 
 
@@ -166,7 +144,7 @@ def _gathered_sums(x: Value, axis: int, indices: Array, weights: Array) -> Value
     if count == 1 and (weights == 1).all():
         return op.Gather(x, indices[0], axis=axis)
     require(x.dtype.kind == "f")
-    factors = weights.reshape(count, -1, *[1] * (x.rank - 1 - axis))
+    factors = weights.reshape(count, *lying_along(axis, x.rank))
     terms: list[Value] = [op.Gather(x, row, axis=axis) * factor for row, factor in zip(indices, factors, strict=True)]
     return reduce(op.Add, terms)
 

@@ -35,10 +35,7 @@ def _one_hot_kernel(x: Value, depth: int, block: int, mode: str) -> tuple[Array,
     places = np.eye(block**2, dtype=x.dtype).reshape(-1, 1, block, block)
     if mode == "CRD":
         return np.tile(places, (depth, 1, 1, 1)), depth
-    require(
-        depth * block**2 <= _MAX_MIXED_CHANNELS,
-        f"it has more than the limit of {_MAX_MIXED_CHANNELS:,} channels",
-    )
+    require(depth * block**2 <= _MAX_MIXED_CHANNELS, f"it has more than the limit of {_MAX_MIXED_CHANNELS:,} channels")
     require_constant_size((depth * block**2) ** 2 * x.dtype.itemsize)
     return (places[:, None] * np.eye(depth, dtype=x.dtype)[:, :, None, None]).reshape(-1, depth, block, block), 1
 

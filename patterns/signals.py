@@ -6,12 +6,12 @@ from rewriter import Array, Value, op, require, rule
 
 from ._axes import move_axis, narrow, reshape
 
-MAX_LENGTH = 2048  # The product's work grows with the square of the length, where an FFT's barely does.
+_MAX_LENGTH = 2048  # The product's work grows with the square of the length, where an FFT's barely does.
 
 
 def _basis(samples: int, length: int, bins: int, sign: int) -> Array:
     """[samples, 2, bins, 2]: what the real and the imaginary part of each sample add to those of each bin."""
-    require(length <= MAX_LENGTH, f"its length of {length:,} is past the limit of {MAX_LENGTH:,}")
+    require(length <= _MAX_LENGTH, f"its length of {length:,} is past the limit of {_MAX_LENGTH:,}")
     angles = sign * 2 * np.pi * (np.outer(np.arange(samples), np.arange(bins)) % length) / length
     cosines, sines = np.cos(angles), np.sin(angles)
     return np.stack([np.stack([cosines, sines], -1), np.stack([-sines, cosines], -1)], 1)

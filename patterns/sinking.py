@@ -4,35 +4,35 @@ from rewriter import Node, Value, rebuild, require, rule
 
 from ._axes import VIEW, padded_shape, reshape, transpose
 
-_POINTWISE = frozenset(
+_PASSABLE = frozenset(
     "Abs Add Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Mul Neg Pow Relu Sigmoid Sqrt Sub Tanh".split()
 )
-_MAX_STEPS = 32
+_MAX_NODES = 32
 
 
 def _region(end: Value, starts: tuple[str, ...]) -> tuple[list[Node], list[Node]]:
     """The pointwise nodes that lead only to `end`, in running order, and the nodes from which they start."""
     inner: dict[Node, None] = {}
     sources: dict[Node, None] = {}
+    seen: set[Node] = set()
 
     def visit(value: Value) -> None:
         node = value.producer
         if value.is_constant or value.is_absent or node in inner:
             return
-        require(node and not value.is_output and value.shape == end.shape and len(seen) < _MAX_STEPS)
+        require(node and not value.is_output and value.shape == end.shape and len(seen) < _MAX_NODES)
         assert node
         if node.op in starts:
             sources[node] = None
             return
-        require(node.op in _POINTWISE)
+        require(node.op in _PASSABLE)
         require(node.op != "Clip" or not any(bound.known_shape for bound in node.inputs[1:]))  # They cannot be moved.
         seen.add(node)
         for operand in node.inputs:
             visit(operand)
         inner[node] = None
 
-    seen: set[Node] = set()
-    require(end.producer and end.producer.op in _POINTWISE and not end.is_shared)
+    require(end.producer and end.producer.op in _PASSABLE and not end.is_shared)
     visit(end)
     require(all(reader in inner for node in inner if node.output is not end for reader in node.output.readers))
     return list(inner), list(sources)

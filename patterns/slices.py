@@ -10,7 +10,6 @@ from rewriter.extents import may_be_infinite
 from rewriter.shapes import slice_ranges
 
 from ._axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
-from ._sizes import positions_along
 
 _MAX_REVERSED_PARTS = 8
 
@@ -45,14 +44,6 @@ def slice_in_unit_steps(x: Value, starts: Array, ends: Array, axes: Array | None
 def slice_with_axes(x: Value, starts: Value, ends: Value, steps: Value | None) -> Value:
     """A Slice that names no axes slices the first ones."""
     return op.Slice(x, starts, ends, np.arange(starts.size), steps)
-
-
-@rule("Shape(x, start=start, end=end)", exactness="exact")
-def part_of_shape_by_gather(x: Value, start: int, end: int | None) -> Value | None:
-    """Shape's `start` and `end` pick from the whole shape."""
-    if not start and end is None:
-        return None
-    return op.Gather(op.Shape(x), np.arange(x.rank)[start:end])
 
 
 def _end_of(length: Size) -> int:
@@ -138,26 +129,5 @@ def concat_as_matrices(node: Node, axis: int, *parts: Value) -> Value | None:
     """At any rank, a Concat joins rows: the axes before `axis` count them, and the others lie along them."""
     if node.output.rank in (2, 3, 4):
         return None
-    rows = [
-        reshape(part, [before, length * after])
-        for part in parts
-        for before, length, after in [around(part.shape, axis)]
-    ]
+    rows = [reshape(part, [product(part.shape[:axis]), product(part.shape[axis:])]) for part in parts]
     return reshape(concat(rows, 1), node.output.shape)
-
-
-@rule("Trilu(x, k, upper=upper)", exactness="exact")
-def trilu_to_where(x: Value, upper: int, k: int = 0) -> Value:
-    """Trilu keeps x under a constant triangular mask."""
-    rows, columns = (np.arange(int(size)) for size in x.shape[-2:])
-    offsets = columns - rows[:, None]
-    return op.Where(offsets >= k if upper else offsets <= k, x, 0)
-
-
-@rule("Trilu(x, k, upper=upper)", exactness="exact", stage="fallback")
-def trilu_by_positions(x: Value, k: Value | None, upper: int) -> Value:
-    """Trilu keeps x where a column's number, less the row's, is at least or at most k. Any of them may be free."""
-    require(k is None or k.size == 1)
-    diagonal = op.Unsqueeze(positions_along(x, -2), [1])
-    diagonal = diagonal + k if k else diagonal
-    return op.Where((op.Less if upper else op.Greater)(positions_along(x, -1), diagonal), 0, x)

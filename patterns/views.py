@@ -1,4 +1,4 @@
-"""Operators that keep the elements in their order, and those that do nothing at all."""
+"""Views, Transpose, and the operators that do nothing at all."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rewriter import Array, Node, Value, op, require, rule
 from rewriter.builder import current_site
 from rewriter.dims import product
 
-from ._axes import VIEW, at_run_time, reshape, runs, spelt_shape, transpose
+from ._axes import VIEW, at_run_time, is_mere_view, reshape, runs, spelt_shape, transpose
 from ._numbers import as_float, cast
 
 
@@ -29,11 +29,7 @@ def drop_dropout(node: Node, x: Value, training: int = False) -> tuple[Value, Ar
     return x, np.ones(x.sizes, bool) if node.needs(1) and node.opset >= 12 else None
 
 
-@rule(
-    "(Reshape | Flatten | Squeeze | Unsqueeze | Expand | Tile)(x, *_, **_)",
-    exactness="exact",
-    stage="simplify",
-)
+@rule("(Reshape | Flatten | Squeeze | Unsqueeze | Expand | Tile)(x, *_, **_)", exactness="exact", stage="simplify")
 def drop_idle_view(node: Node, x: Value) -> Value | None:
     """A view, Expand or Tile that keeps the shape does nothing."""
     return x if x.shape == node.output.shape else None
@@ -102,8 +98,7 @@ def merge_transposes(x: Value, inner: list[int], outer: list[int]) -> Value:
 @rule("Transpose(x, perm=perm)", exactness="exact", stage="simplify")
 def transpose_to_reshape(x: Value, perm: list[int]) -> Value | None:
     """A Transpose that moves only axes of size 1 keeps the elements in their order."""
-    moved = [axis for axis in perm if x.shape[axis] != 1]
-    return transpose(x, perm) if moved == sorted(moved) and (x.is_static or perm == sorted(perm)) else None
+    return transpose(x, perm) if is_mere_view(x, perm) else None
 
 
 @rule("Transpose(x, perm=perm)", exactness="exact")
