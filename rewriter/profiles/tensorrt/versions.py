@@ -5,10 +5,10 @@ from __future__ import annotations
 from ...errors import Declined
 from ...graph import Node
 from ...opsets import spell
-from ...target import Effect
+from ...target import Effect, Release
 from ._reading import documented, inputs_in_file
 
-STATED_OPSETS: dict[tuple[int, ...], int] = {(6, 0): 10, (7, 0): 11, (8, 2): 13, (8, 6): 17}
+STATED_OPSETS: dict[Release, int] = {(6, 0): 10, (7, 0): 11, (8, 2): 13, (8, 6): 17}
 _MISTAKEN_DEFAULTS = {"RoiAlign": ["sampling_ratio"], "Selu": ["alpha", "gamma"], "Trilu": ["upper"]}
 _LOOK_FOR_GAPS = ("Clip", "Dropout", "GRU", "LSTM", "Loop", "RNN", "Resize")
 

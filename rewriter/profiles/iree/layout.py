@@ -1,0 +1,42 @@
+"""Limits on the operators that move elements about."""
+
+from __future__ import annotations
+
+from ...graph import Node
+from ...target import Effect, limit
+
+
+@limit(Effect.REFUSED, "Slice")
+def backward_slice(node: Node) -> bool:
+    """Slice's steps must be positive."""
+    return bool(node["steps"] and min(node["steps"].data) < 0)
+
+
+@limit(Effect.REFUSED, "Expand")
+def short_expand(node: Node) -> bool:
+    """Expand's shape must name every axis."""
+    return bool(node["shape"].size < node.inputs[0].rank)
+
+
+@limit(Effect.REFUSED, "Pad")
+def negative_pad(node: Node) -> bool:
+    """Pad does not crop."""
+    return bool((node["pads"].data < 0).any())
+
+
+@limit(Effect.REFUSED, "Pad")
+def pad_mode(node: Node) -> bool:
+    """Pad only adds a constant. Its other modes fail at some sizes, or keep the compiler busy for minutes."""
+    return bool(node["mode"] != "constant")
+
+
+@limit(Effect.WRONG, "DepthToSpace SpaceToDepth")
+def channels_first_blocks(node: Node) -> bool:
+    """In CRD mode, the channels come out in the wrong order."""
+    return bool(node["mode"] != "DCR")
+
+
+@limit(Effect.REFUSED, "ScatterElements ScatterND")
+def scatter_reduction(node: Node) -> bool:
+    """A Scatter only replaces."""
+    return bool(node["reduction"] != "none")
