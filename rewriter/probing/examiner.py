@@ -49,13 +49,12 @@ class Examiner:
 
     def sift(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that are accepted. None is taken as refused unless it was refused alone."""
-        if len(trials) == 1 or (trials and self.can_join):
-            if self.ask(joined(trials)).is_accepted:
-                return list(trials)
-            if len(trials) == 1:
-                return []
+        if len(trials) <= 1:
+            return list(filter(self.accepts, trials))
+        if self.can_join and self.ask(joined(trials)).is_accepted:
+            return list(trials)
         size = -(-len(trials) // _WAYS) if self.can_join and len(trials) > 2 * _WAYS else 1
-        parts = [trials[start : start + size] for start in range(0, len(trials), size or 1)]
+        parts = [trials[start : start + size] for start in range(0, len(trials), size)]
         return [trial for accepted in self.each(self.sift, parts) for trial in accepted]
 
     def each(self, act: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

@@ -18,7 +18,7 @@ _Traits: TypeAlias = dict[str, Any]  # By the profile's key, with a dot in those
 
 _PARAMETERS = {"Slice": ("steps",), "Pad": ("pads", "constant_value"), "Resize": ("scales",)}
 _SIZES = ("hidden_size", "num_outputs", "momentum", "seed", "value")  # Or without effect. These are never limited.
-_OPEN_IF_VARIED = """axes perm num_groups output_height output_width start end""".split()
+_OPEN_IF_VARIED = ("axes", "perm", "num_groups", "output_height", "output_width", "start", "end")
 _COUNTS = ("batch_dims", "output_padding", "pads", "sampling_ratio")  # Where 0 and 1 are not all that there is.
 
 
@@ -137,7 +137,7 @@ def _ladder(op: str, key: str, shown: Sequence[_Traits]) -> list[Choices]:
         return [None] if False in entries else [None, [True]] if key == "explicit" else [[True]]
     if key.startswith("max-"):
         return [*[None] * (key == "max-inputs" or op == "Split"), [{"max": max(numbers)}]]
-    if name == key != "axes":
+    if name == key != "axes":  # Types, ranks, broadcasts and the states of inputs are never widened.
         return [listed]
     is_flag = numbers == [0, 1] and name not in _COUNTS and name != "axes"
     is_real = any(isinstance(number, float) for number in numbers)
