@@ -6,10 +6,8 @@ import numpy as np
 from onnx import helper
 
 from ..strategies import GENERATORS
-from ..strategies.net import FEEDS, Tensor, Unfit, fan_in_scale
+from ..strategies.net import FEEDS, TO_THE_END, Tensor, fan_in_scale
 from ..strategies.windows import window
-
-TO_THE_END = 2**63 - 1
 
 
 def bulky_shape(net):
@@ -27,12 +25,8 @@ def on_bulky(operators):
     """The operator's own generator, which is handed a bulky tensor whatever rank it asks for."""
 
     def generate(net):
-        x = bulky(net)
-        net.pick = lambda *_, **__: x
-        try:
+        with net.always_picking(bulky(net)):
             return GENERATORS[net.choice(*operators.split())][0](net)
-        finally:
-            del net.pick
 
     return generate
 
@@ -140,8 +134,7 @@ def many_channels(net):
 
 def oversized(net, operator, inputs, shape, **attributes):
     """A last node, whose result is larger than a net takes."""
-    if net.dtype != np.float32:
-        raise Unfit
+    net.require_float32()
     net.made.append(Tensor(net.name("t"), [np.zeros(shape, net.dtype)] * 2 * FEEDS))
     net.nodes.append(helper.make_node(operator, [x.name for x in inputs], [net.made[-1].name], **attributes))
 

@@ -4,36 +4,29 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ..strategies import GENERATORS
-from ..strategies.arithmetic import comparison, positive, scalar
+from ..strategies.arithmetic import comparison, positive
 from ..strategies.net import Unfit
 from ..strategies.quantized import moved_levels
+from ..strategies.registry import generate
 from . import accelerators, tidying
 
 
 def any_of(*operators):
-    return lambda net: net.choice(*GENERATORS[net.choice(*operators)])(net)
+    return lambda net: generate(net, *operators)
 
 
 def chain(*operators):
     """Each takes the newest tensor more often than not."""
-    return lambda net: [any_of(*names.split())(net) for names in operators]
+    return lambda net: [generate(net, *names.split()) for names in operators]
 
 
-def high_rank(operator, operands):
-    def generate(net):
-        shape = [net.int(1, 3) for _ in range(net.int(5, 7))]
-        return net.add(
-            operator, net.input(shape), *(net.operand(net.broadcastable(shape)) for _ in range(operands - 1))
-        )
-
-    return generate
+def relu_of_high_rank(net):
+    return net.add("Relu", net.input([net.int(1, 3) for _ in range(net.int(5, 7))]))
 
 
 def idle_clip(net):
     return net.add(
-        "Clip",
-        net.pick(),
-        min=np.asarray(net.choice(0, -np.inf), net.dtype) if net.dtype.kind == "f" else None,
+        "Clip", net.pick(), min=np.asarray(net.choice(0, -np.inf), net.dtype) if net.dtype.kind == "f" else None
     )
 
 
@@ -75,7 +68,7 @@ def bounded_branches(net):
 def partial_branch(net):
     """The unchosen branch is NaN, which the net would refuse as a tensor of its own."""
     x = net.pick()
-    is_positive = net.add("Greater", x, scalar(net, 0))
+    is_positive = net.add("Greater", x, net.scalar(0))
     partial = net.add(net.choice("Log", "Sqrt"), positive(net, x))
     net.nodes[-1].input[0] = x.name
     return net.add("Where", is_positive, net.add("Neg", partial), x)
@@ -93,7 +86,7 @@ def masked(net, read):
 def guarded_softmax(net):
     def read(scores):
         weights = net.add("Softmax", scores, axis=-1)
-        return net.add("Where", net.add("IsNaN", weights), scalar(net, 0), weights)
+        return net.add("Where", net.add("IsNaN", weights), net.scalar(0), weights)
 
     return masked(net, read)
 
@@ -101,15 +94,13 @@ def guarded_softmax(net):
 def all_masked(net):
     if net.dtype.kind != "f":
         raise Unfit
-    return masked(net, lambda scores: net.add("Equal", net.add("ReduceMax", scores, axes=[1]), scalar(net, -np.inf)))
+    return masked(net, lambda scores: net.add("Equal", net.add("ReduceMax", scores, axes=[1]), net.scalar(-np.inf)))
 
 
 def rounded_quotient(net):
     whole = net.add("Cast", net.input(net.shape(2), np.int64), to=TensorProto.FLOAT)
     quotient = net.add(
-        "Div",
-        net.add("Mul", whole, net.constant(41.1, np.float32)),
-        net.constant(net.choice(7, 41), np.float32),
+        "Div", net.add("Mul", whole, net.constant(41.1, np.float32)), net.constant(net.choice(7, 41), np.float32)
     )
     return net.add(net.choice("Floor", "Ceil", "Round"), quotient)
 
@@ -117,7 +108,7 @@ def rounded_quotient(net):
 def sequence(*steps):
     """Sequences are not tensors, so the nodes that make and read one are run together."""
 
-    def generate(net):
+    def generator(net):
         x, name = net.pick(2, 3), net.name("sequence")
         axis, result = net.int(0, x.ndim - 1), net.add("Identity", x)
         lengths = net.choice([], [net.constant(2).name]) if steps[0] == "SplitToSequence" else [net.live(x.shape).name]
@@ -130,11 +121,11 @@ def sequence(*steps):
         ]
         net.rerun(result)
 
-    return generate
+    return generator
 
 
 def classical(operator):
-    def generate(net):
+    def generator(net):
         x, net.domains = net.pick(2), ["ai.onnx.ml"]
         reads = [x, net.constant(net.rng.integers(0, x.shape[1], net.int(1, 4)))][: 1 + operator.startswith("Array")]
         attributes = {
@@ -144,7 +135,7 @@ def classical(operator):
         node = helper.make_node(operator, [v.name for v in reads], [net.name("t")], domain="ai.onnx.ml", **attributes)
         return net.append(node, reads)
 
-    return generate
+    return generator
 
 
 SPECIAL = {
@@ -154,12 +145,12 @@ SPECIAL = {
     "all_minus_infinity": all_masked,
     "compute_in_float32": any_of("Add", "Exp", "Gemm", "Softmax", "TopK"),
     "concat_constructed_sequence": sequence("SequenceConstruct", "ConcatFromSequence"),
-    "count_steps_in_floats": lambda net: net.add("Cast", any_of("QuantizeLinear")(net), to=TensorProto.FLOAT),
+    "count_steps_in_floats": lambda net: net.add("Cast", generate(net, "QuantizeLinear"), to=TensorProto.FLOAT),
     "dequantize_before_moving": moved_levels,
     "divide_truly_before_rounding": rounded_quotient,
     "drop_identity": chain("Identity", "Neg"),
     "drop_double_negation": chain("Neg", "Neg"),
-    "elementwise_on_a_row": high_rank("Relu", 1),
+    "elementwise_on_a_row": relu_of_high_rank,
     "expand_definition": any_of("Gelu", "HardSwish", "LogSoftmax", "RMSNormalization", "RotaryEmbedding", "ReduceL2"),
     "guard_unchosen_branch": partial_branch,
     "item_of_constructed_sequence": sequence("SequenceConstruct", "SequenceAt"),

@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from ..strategies import GENERATORS
 from ..strategies.net import Unfit
-
-
-def any_of(net, *operators):
-    result = net.choice(*GENERATORS[net.choice(*operators)])(net)
-    return result[0] if isinstance(result, list) else result
-
-
-def scalar(net, value):
-    return net.constant(value, net.dtype)
+from ..strategies.registry import generate
 
 
 def step(net, x, axis=None):
@@ -28,7 +19,7 @@ def step(net, x, axis=None):
 
 def after_layer(net):
     op = net.choice("Conv", "Gemm", "MatMul")
-    y = any_of(net, op)
+    y = generate(net, op)
     if y.ndim < 2:
         raise Unfit
     return step(net, y, 1 if op == "Conv" else -1)
@@ -37,7 +28,7 @@ def after_layer(net):
 def before_layer(net):
     op = net.choice("Conv", "Gemm", "MatMul")
     step(net, net.pick(*((3, 4) if op == "Conv" else (2,))), 1)
-    return any_of(net, op)
+    return generate(net, op)
 
 
 def pointwise(net, x):
@@ -65,9 +56,9 @@ def layer_norm(net):
     mean = net.add("ReduceMean", x, axes=axes)
     centred = net.add("Sub", x, mean)
     twin = net.add("Sub", x, mean) if net.chance() else centred
-    square = net.add("Pow", twin, scalar(net, 2)) if net.chance() else net.add("Mul", twin, twin)
+    square = net.add("Pow", twin, net.scalar(2)) if net.chance() else net.add("Mul", twin, twin)
     variance = net.add("ReduceMean", square, axes=axes)
-    return net.add("Div", centred, net.add("Sqrt", net.add("Add", *net.shuffled([variance, scalar(net, 0.01)]))))
+    return net.add("Div", centred, net.add("Sqrt", net.add("Add", *net.shuffled([variance, net.scalar(0.01)]))))
 
 
 def scaled_layer_norm(net):
@@ -78,10 +69,8 @@ def scaled_layer_norm(net):
 
 def gelu(net):
     x = net.pick()
-    scaled = (
-        net.add("Div", x, scalar(net, np.sqrt(2))) if net.chance() else net.add("Mul", x, scalar(net, np.sqrt(0.5)))
-    )
-    a, b, c = net.shuffled([x, net.add("Add", net.add("Erf", scaled), scalar(net, 1)), scalar(net, 0.5)])
+    scaled = net.add("Div", x, net.scalar(np.sqrt(2))) if net.chance() else net.add("Mul", x, net.scalar(np.sqrt(0.5)))
+    a, b, c = net.shuffled([x, net.add("Add", net.add("Erf", scaled), net.scalar(1)), net.scalar(0.5)])
     return net.add("Mul", net.add("Mul", a, b), c)
 
 
@@ -110,7 +99,7 @@ def steps(net):
 STRATEGIES = {
     **dict.fromkeys(("spelt_gelu_halved_first", "spelt_gelu_halved_last", "spelt_gelu_with_halved_gate"), gelu),
     "drop_idle_step": idle_step,
-    "fold_batch_norm_into_layer": lambda net: [any_of(net, "Conv", "Gemm"), any_of(net, "BatchNormalization")],
+    "fold_batch_norm_into_layer": lambda net: [generate(net, "Conv", "Gemm"), generate(net, "BatchNormalization")],
     "fold_into_layer_norm": scaled_layer_norm,
     "fold_step_into_layer": after_layer,
     "fold_step_into_next_layer": before_layer,

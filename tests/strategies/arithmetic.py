@@ -7,12 +7,8 @@ from .net import Unfit, fan_in_scale
 from .registry import alone, makes
 
 
-def scalar(net, value):
-    return net.constant(value, net.dtype)
-
-
 def positive(net, x):
-    return net.add("Add", net.add("Abs", x), scalar(net, 1 if net.dtype.kind in "iu" else 0.5))
+    return net.add("Add", net.add("Abs", x), net.scalar(1 if net.dtype.kind in "iu" else 0.5))
 
 
 def pair(net):
@@ -36,9 +32,7 @@ def binary(net, op):
 @makes("Add Sub Mul Div", 4)
 def with_scalar(net, op):
     return net.add(
-        op,
-        net.pick(),
-        net.constant(np.full(net.choice((), (), (1,)), net.choice(2, -3, 0.5, 1.5, 7)), net.dtype),
+        op, net.pick(), net.constant(np.full(net.choice((), (), (1,)), net.choice(2, -3, 0.5, 1.5, 7)), net.dtype)
     )
 
 
@@ -65,9 +59,7 @@ def variadic(net, op):
 @makes("Sin Cos Tan Atan Sinh Cosh Asinh Floor Ceil Round Swish")
 def unary(net, op):
     return net.add(
-        op,
-        net.pick(*net.choice((), (), (), (), (6,))),
-        approximate=net.maybe("tanh") if op == "Gelu" else None,
+        op, net.pick(*net.choice((), (), (), (), (6,))), approximate=net.maybe("tanh") if op == "Gelu" else None
     )
 
 
@@ -78,8 +70,8 @@ def of_positive(net, op):
 
 @makes("Asin Acos Atanh Acosh", 0)
 def inverse(net, op):
-    x = net.add("Mul", net.add("Tanh", net.pick()), scalar(net, 0.95))
-    return net.add(op, net.add("Add", x, scalar(net, 2)) if op == "Acosh" else x)
+    x = net.add("Mul", net.add("Tanh", net.pick()), net.scalar(0.95))
+    return net.add(op, net.add("Add", x, net.scalar(2)) if op == "Acosh" else x)
 
 
 @makes("LeakyRelu LeakyRelu Elu Selu Celu HardSigmoid ThresholdedRelu Shrink", 4)
@@ -117,7 +109,7 @@ def power(net, op):
         return net.add(op, x, net.constant(np.full(net.choice((), (), x.shape[-1:]), net.choice(1, 2, 2, 3)), dtype))
     if kind == 3:
         return net.add(op, x, net.constant(net.rng.integers(0, 4, net.broadcastable(x.shape)), net.dtype))
-    exponent = scalar(net, net.choice(0.5, -1, -0.5, 1.7)) if kind == 4 else net.operand(net.broadcastable(x.shape))
+    exponent = net.scalar(net.choice(0.5, -1, -0.5, 1.7)) if kind == 4 else net.operand(net.broadcastable(x.shape))
     return net.add(op, positive(net, x), exponent)
 
 
@@ -141,9 +133,7 @@ def connective(net, op):
 def where(net, op):
     condition = comparison(net) if net.chance(0.7) else net.operand(net.broadcastable(net.pick().shape), bool)
     return net.add(
-        op,
-        condition,
-        *net.shuffled([net.live(condition.shape), net.operand(net.broadcastable(condition.shape))]),
+        op, condition, *net.shuffled([net.live(condition.shape), net.operand(net.broadcastable(condition.shape))])
     )
 
 
@@ -158,11 +148,7 @@ def cast(net, op):
 
 @makes("Add Sub Mul Div Mod Max Abs ReduceSum")
 def on_integers(net, op):
-    x = net.add(
-        "Cast",
-        net.add("Mul", net.pick(), scalar(net, 20)),
-        to=net.choice(TensorProto.INT32, TensorProto.INT64),
-    )
+    x = net.add("Cast", net.add("Mul", net.pick(), net.scalar(20)), to=net.choice(TensorProto.INT32, TensorProto.INT64))
     if op in ("Abs", "ReduceSum"):
         return net.add(op, x)
     other = net.constant(net.rng.choice([-7, -2, 3, 5, 41], net.broadcastable(x.shape)), x.dtype)
@@ -175,10 +161,7 @@ def quantization(net, op):
     x, dtype = net.pick(), net.choice(np.uint8, np.int8)
     axis = net.maybe(net.axis(x))
     shape = () if axis is None else (x.shape[axis],)
-    parameters = (
-        net.constant(net.rng.uniform(0.01, 0.1, shape), np.float32),
-        net.constant(net.numbers(shape, dtype)),
-    )
+    parameters = (net.constant(net.rng.uniform(0.01, 0.1, shape), np.float32), net.constant(net.numbers(shape, dtype)))
     return net.add("DequantizeLinear", net.add("QuantizeLinear", x, *parameters, axis=axis), *parameters, axis=axis)
 
 
@@ -186,18 +169,12 @@ def quantization(net, op):
 def matmul(net, op):
     x, other = net.pick(), net.int(1, 5)
     batch = net.choice(
-        [],
-        [],
-        x.shape[:-2],
-        net.broadcastable(x.shape[:-2]),
-        [size if size > 1 else 2 for size in x.shape[:-2]],
+        [], [], x.shape[:-2], net.broadcastable(x.shape[:-2]), [size if size > 1 else 2 for size in x.shape[:-2]]
     )
     if net.chance(0.7):
         shape = [x.shape[-1]] if net.chance(0.1) else [*batch, x.shape[-1], other]
         return net.add(
-            op,
-            x,
-            net.weights(shape, scale=fan_in_scale(x.shape[-1:])) if net.chance(0.6) else net.live(shape),
+            op, x, net.weights(shape, scale=fan_in_scale(x.shape[-1:])) if net.chance(0.6) else net.live(shape)
         )
     inner = x.shape[-2:][0]
     return net.add(op, net.operand([inner] if net.chance(0.15) else [*batch, other, inner]), x)
@@ -214,13 +191,7 @@ def gemm(net, op):
         : 1 + (net.opset < 11 or net.chance(0.8))
     ]
     return net.add(
-        op,
-        x,
-        *operands,
-        transA=flips[0],
-        transB=flips[1],
-        alpha=net.maybe(2.0, 0.2),
-        beta=net.maybe(-1.0, 0.2),
+        op, x, *operands, transA=flips[0], transB=flips[1], alpha=net.maybe(2.0, 0.2), beta=net.maybe(-1.0, 0.2)
     )
 
 
@@ -257,12 +228,7 @@ def arg_extreme(net, op):
 def top_k(net, op):
     x = net.pick()
     return net.add(
-        op,
-        x,
-        axis=(axis := net.axis(x)),
-        K=[net.int(1, min(x.shape[axis], 4))],
-        largest=net.maybe(0),
-        outputs=2,
+        op, x, axis=(axis := net.axis(x)), K=[net.int(1, min(x.shape[axis], 4))], largest=net.maybe(0), outputs=2
     )
 
 
@@ -312,12 +278,7 @@ def lp_norm(net, op):
 @makes("LRN")
 def lrn(net, op):
     return net.add(
-        op,
-        net.pick(4),
-        size=net.choice(1, 3, 5),
-        alpha=net.maybe(0.3),
-        beta=net.maybe(0.5),
-        bias=net.maybe(2.0),
+        op, net.pick(4), size=net.choice(1, 3, 5), alpha=net.maybe(0.3), beta=net.maybe(0.5), bias=net.maybe(2.0)
     )
 
 
@@ -329,12 +290,7 @@ def dft(net, op):
     if inverse and onesided:
         raise Unfit  # ONNX Runtime leaves in what the imaginary parts of the first and middle bins should not add.
     return net.add(
-        op,
-        x,
-        dft_length=net.maybe(net.int(2, 9)),
-        axis=net.int(1, x.ndim - 2),
-        inverse=inverse,
-        onesided=onesided,
+        op, x, dft_length=net.maybe(net.int(2, 9)), axis=net.int(1, x.ndim - 2), inverse=inverse, onesided=onesided
     )
 
 

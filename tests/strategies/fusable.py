@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from .net import Net, Unfit
-from .registry import GENERATORS
+from .registry import generate
 
 
 def number(net, usual, x):
@@ -19,10 +19,6 @@ def same(net, x):
 
 def either_way(net, op, a, b):
     return net.add(op, *((a, b) if net.chance(0.75) else (b, a)))
-
-
-def generate(net, *operators):
-    return net.choice(*GENERATORS[net.choice(*operators)])(net)
 
 
 def idle(net, x):
@@ -49,7 +45,7 @@ def padded_window(net):
 def layer_and_followers(net):
     y = generate(net, "Conv", "Conv", "MatMul", "Gemm", "ConvTranspose", "Transpose", "Relu", "MaxPool")
     for _ in range(net.int(1, 3)):
-        y = idle(net, y[0] if isinstance(y, list) else y)
+        y = idle(net, y)
         if net.chance():
             operand = net.choice(number(net, 3, y), net.operand(net.broadcastable(y.shape)))
             y = either_way(net, net.choice("Add", "Mul", "Div", "Sum"), y, operand)
@@ -110,8 +106,8 @@ def negated_choice(net):
 def twins(net):
     """Equal but for their attributes."""
     op, x = net.choice("LeakyRelu", "Softmax", "Transpose", "ReduceSum", "MaxPool", "Pad", "ArgMax"), net.pick()
-    for _ in range(2):
-        net.made.append(net.made.pop(net.made.index(x))) if x in net.made else None
+    with net.always_picking(x):
+        generate(net, op)
         generate(net, op)
 
 

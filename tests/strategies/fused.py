@@ -8,11 +8,6 @@ from .registry import alone
 LOWEST = float(np.finfo(np.float32).min)
 
 
-def require_floats(net):
-    if net.dtype != np.float32:
-        raise Unfit
-
-
 def vector(net, length, share=1.0):
     return net.weights([length]) if net.chance(share) else None
 
@@ -23,7 +18,7 @@ def integers(net, low, high, shape):
 
 @alone("com.microsoft.FusedConv")
 def fused_conv(net, op):
-    require_floats(net)
+    net.require_float32()
     rank, group = net.choice(1, 2, 2), net.int(1, 2)
     x = net.input([net.int(1, 2), group * net.int(1, 3), *(net.int(5, 8) for _ in range(rank))])
     shape = [group * net.int(1, 3), x.shape[1] // group, *(net.int(1, 3) for _ in range(rank))]
@@ -44,7 +39,7 @@ def fused_conv(net, op):
 
 @alone("com.microsoft.FusedGemm")
 def fused_gemm(net, op):
-    require_floats(net)
+    net.require_float32()
     (rows, inner, columns), swaps_a, swaps_b = net.shape(3), net.maybe(1), net.maybe(1)
     a = net.input([inner, rows] if swaps_a else [rows, inner])
     b = net.operand([columns, inner] if swaps_b else [inner, columns])
@@ -59,7 +54,7 @@ def fused_gemm(net, op):
 
 @alone("com.microsoft.FusedMatMul")
 def fused_matmul(net, op):
-    require_floats(net)
+    net.require_float32()
     batch, (rows, inner, columns) = [net.int(1, 3) for _ in range(net.int(0, 2))], net.shape(3)
     flags = {f"trans{name}": net.maybe(1) for name in ["A", "B", *(["BatchA", "BatchB"] if batch else [])]}
 
@@ -73,7 +68,7 @@ def fused_matmul(net, op):
 
 @alone("com.microsoft.Gelu com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.QuickGelu")
 def fused_gelu(net, op):
-    require_floats(net)
+    net.require_float32()
     x = net.pick()
     bias = vector(net, x.shape[-1], 1 if "Bias" in op else 0.5 if "Fast" in op else 0)
     return net.add_foreign(op, x, bias, alpha=net.choice(None, 1.0, 0.7) if "Quick" in op else None)
@@ -81,7 +76,7 @@ def fused_gelu(net, op):
 
 @alone("ai.onnx.LayerNormalization ai.onnx.SimplifiedLayerNormalization")
 def early_layer_norm(net, op):
-    require_floats(net)
+    net.require_float32()
     is_simplified = "Simplified" in op
     if net.opset >= 17 and not is_simplified:
         raise Unfit
@@ -96,7 +91,7 @@ def early_layer_norm(net, op):
 
 @alone("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_layer_norm(net, op):
-    require_floats(net)
+    net.require_float32()
     x = net.input([*net.shape(net.choice(1, 2, 2)), width := net.int(4, 9)])
     skip = net.operand(net.choice(x.shape, x.shape, x.shape[-2:], [1, *x.shape[-2:]]))
     optional = [vector(net, width, 0.6) for _ in range(1 if "Simplified" in op else 2)]
@@ -106,7 +101,7 @@ def skip_layer_norm(net, op):
 
 @alone("com.microsoft.EmbedLayerNormalization")
 def embed_layer_norm(net, op):
-    require_floats(net)
+    net.require_float32()
     shape, width, has_segments = [net.int(1, 3), net.int(1, 6)], net.int(4, 9), net.chance()
     return net.add_foreign(
         op,
@@ -150,7 +145,7 @@ def masking(net, batch, heads, length, total, has_starts):
 
 @alone("com.microsoft.Attention")
 def fused_attention(net, op):
-    require_floats(net)
+    net.require_float32()
     batch, heads, length, size, width = net.int(1, 3), net.int(1, 3), net.int(1, 5), net.int(1, 4), net.int(2, 6)
     x, before = net.input([batch, length, width]), net.choice(0, 0, 1, 3)
     widths = [heads * size, heads * size, heads * (size if before else net.int(1, 4))]
@@ -171,7 +166,7 @@ def fused_attention(net, op):
 
 @alone("com.microsoft.MultiHeadAttention")
 def multi_head_attention(net, op):
-    require_floats(net)
+    net.require_float32()
     batch, heads, length, size = net.int(1, 3), net.int(1, 3), net.int(1, 5), net.int(1, 4)
     is_by_head, count = net.chance(0.2), net.choice(length, length, net.int(1, 5))
     before = 0 if is_by_head else net.choice(0, 0, 1, 3)

@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from .net import Unfit
+from .net import TO_THE_END
 from .registry import makes
-
-FAR = 2**63 - 1
 
 
 @makes("Identity Dropout", 2)
@@ -90,24 +88,16 @@ def strided_slice(net, op):
             *[-size - 3] * (step > 0 and start == 0),
             *[size + 3] * (step < 0 and start == size - 1),
         )
-        end = (
-            net.choice(end, size + 2, FAR)
-            if end == size
-            else net.choice(-size - 1, -FAR)
-            if end < 0
-            else net.choice(end, end - size)
-        )
+        if end == size:
+            end = net.choice(end, size + 2, TO_THE_END)
+        else:
+            end = net.choice(-size - 1, -TO_THE_END) if end < 0 else net.choice(end, end - size)
         bounds.append((start, end, net.signed(axis, x.ndim), step))
     starts, ends, signed, steps = map(list, zip(*bounds, strict=True))
     omits_axes = axes == list(range(len(axes))) and net.chance()
     omits_steps = set(steps) == {1} and (net.opset < 10 or net.chance())
     return net.add(
-        op,
-        x,
-        starts=starts,
-        ends=ends,
-        axes=None if omits_axes else signed,
-        steps=None if omits_steps else steps,
+        op, x, starts=starts, ends=ends, axes=None if omits_axes else signed, steps=None if omits_steps else steps
     )
 
 
@@ -115,10 +105,8 @@ def strided_slice(net, op):
 def split(net, op):
     x = net.pick(where=lambda x: max(x.shape) > 1)
     axis = net.choice(*(axis for axis, size in enumerate(x.shape) if size > 1))
-    count, signed = (
-        net.int(2, min(x.shape[axis], 4)),
-        net.signed(axis, x.ndim) if axis or net.chance() else None,
-    )
+    count = net.int(2, min(x.shape[axis], 4))
+    signed = net.signed(axis, x.ndim) if axis or net.chance() else None
     if net.chance(0.4):
         return net.add(op, x, axis=signed, num_outputs=count if net.opset >= 18 else None, outputs=count)
     cuts = sorted(net.shuffled(range(1, x.shape[axis]))[: count - 1])
@@ -219,12 +207,7 @@ def scatter_elements(net, op):
 
     places = indices(net, positions(net, x.shape[axis], distinct().shape) if reduction else distinct)
     return net.add(
-        op if net.opset >= 11 else "Scatter",
-        x,
-        places,
-        net.operand(places.shape),
-        axis=axis,
-        reduction=reduction,
+        op if net.opset >= 11 else "Scatter", x, places, net.operand(places.shape), axis=axis, reduction=reduction
     )
 
 
@@ -262,8 +245,7 @@ def reverse_sequence(net, op):
 def one_hot(net, op):
     depth = net.int(1, 5)
     places = net.feed(positions(net, depth, net.shape(net.int(1, 2))))
-    if net.dtype != np.float32:
-        raise Unfit
+    net.require_float32()
     return net.add(op, places, depth=depth, values=net.numbers(2), axis=net.maybe(net.int(0, places.ndim)))
 
 

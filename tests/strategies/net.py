@@ -4,6 +4,7 @@ It writes each opset's forms by itself, so that the tests do not lean on the cod
 """
 
 import math
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,40 +16,12 @@ from rewriter.runtime import RuntimeRefusal, Session
 
 FEEDS = 2
 MAX_ELEMENTS = 20_000
-EXACT_OPERATORS = {
-    *[
-        "Abs",
-        "Cast",
-        "Ceil",
-        "Clip",
-        "Concat",
-        "Constant",
-        "DepthToSpace",
-        "Expand",
-        "Flatten",
-        "Floor",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-    ],
-    *[
-        "Identity",
-        "Max",
-        "MaxPool",
-        "Min",
-        "Neg",
-        "Pad",
-        "ReduceMax",
-        "ReduceMin",
-        "Relu",
-        "Reshape",
-        "Round",
-        "Sign",
-        "Slice",
-        "SpaceToDepth",
-    ],
-    *["Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"],
-}
+TO_THE_END = 2**63 - 1
+EXACT_OPERATORS = """Abs Cast Ceil Clip Concat Constant DepthToSpace Expand Flatten Floor Gather GatherElements GatherND
+    Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round Sign Slice SpaceToDepth Split Squeeze Tile
+    Transpose Trilu Unsqueeze Where""".split()
+# Their error does not shrink with their result.
+ABSOLUTE_ERRORS = "Elu Erf Gelu InstanceNormalization Log LogSoftmax Mish Sigmoid Softplus".split()
 FORMER_NAMES = {"constant_value": "value", "K": "k"}
 
 
@@ -145,12 +118,13 @@ class Net:
     def constant(self, data, dtype=None):
         self.constants.append(
             Tensor(
-                self.name("c"),
-                [np.asarray(data).astype(dtype or np.asarray(data).dtype)] * 2 * FEEDS,
-                is_constant=True,
+                self.name("c"), [np.asarray(data).astype(dtype or np.asarray(data).dtype)] * 2 * FEEDS, is_constant=True
             )
         )
         return self.constants[-1]
+
+    def scalar(self, value):
+        return self.constant(value, self.dtype)
 
     def weights(self, shape, dtype=None, scale=1):
         """New ones, or some that another node has too."""
@@ -172,6 +146,15 @@ class Net:
         if not where(x):
             raise Unfit
         return x
+
+    @contextmanager
+    def always_picking(self, x):
+        """Hands generators this tensor, whatever they ask for."""
+        self.pick = lambda *_, **__: x
+        try:
+            yield
+        finally:
+            del self.pick
 
     def refolded(self, x, rank):
         shape, rest, factor = [1] * rank, x.size, 2
@@ -238,11 +221,7 @@ class Net:
         stored = [numpy_helper.from_array(x.values[0], x.name) for x in reads if x.is_constant]
         model = self.wrap(
             helper.make_graph(
-                [node],
-                "node",
-                declared,
-                [helper.make_empty_tensor_value_info(n) for n in outputs],
-                stored,
+                [node], "node", declared, [helper.make_empty_tensor_value_info(n) for n in outputs], stored
             )
         )
         try:
@@ -277,20 +256,7 @@ class Net:
                 raise Unfit
             if x.dtype == np.float32 and op not in EXACT_OPERATORS:
                 size = np.abs(clean) + (0.3 * np.abs(clean).max() if op not in ("Mul", "Div") else 0)
-                size += 5 * (
-                    op
-                    in (
-                        "Erf",
-                        "Log",
-                        "Mish",
-                        "Sigmoid",
-                        "Softplus",
-                        "Elu",
-                        "Gelu",
-                        "LogSoftmax",
-                        "InstanceNormalization",
-                    )
-                )
+                size += 5 * (op in ABSOLUTE_ERRORS)
                 noisy = x.values[FEEDS + feed] = np.asarray(
                     noisy + 2e-7 * size * self.rng.choice([-1, 1], clean.shape), x.dtype
                 )
@@ -307,6 +273,10 @@ class Net:
             x.values = [session.run(feed)[-1] for feed in case.feeds] * 2
         except RuntimeRefusal:
             raise Unfit from None
+
+    def require_float32(self):
+        if self.dtype != np.float32:
+            raise Unfit
 
     def require_at_most(self, nodes):
         if len(self.nodes) > nodes:
@@ -327,10 +297,7 @@ class Net:
     # The result
 
     def wrap(self, graph, **header):
-        opsets = [
-            helper.make_opsetid("", self.opset),
-            *(helper.make_opsetid(name, 1) for name in self.domains),
-        ]
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(name, 1) for name in self.domains)]
         return helper.make_model(
             graph, ir_version=max(helper.find_min_ir_version_for(opsets, True), 4), opset_imports=opsets, **header
         )

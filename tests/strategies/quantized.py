@@ -7,7 +7,7 @@ within 7 bits, past which ONNX Runtime's kernels saturate on some processors.
 import numpy as np
 from onnx import TensorProto, helper
 
-from .fused import require_floats, vector
+from .fused import vector
 from .net import Unfit
 from .registry import alone
 
@@ -20,7 +20,7 @@ READ_STEP = 0.006  # One is within the 1e-2 of an approximate rule. Of two, only
 
 def require_kernels(net):
     """ONNX Runtime has none for the QuantizeLinear of opset 28."""
-    require_floats(net)
+    net.require_float32()
     if net.opset >= 28:
         raise Unfit
 
@@ -131,10 +131,8 @@ def early_quantization(net, op):
 @alone("DynamicQuantizeLinear")
 def quantize_dynamically(net, op):
     require_kernels(net)
-    shape, form = (
-        net.shape(net.int(1, 4)),
-        net.choice(np.positive, np.positive, np.abs, lambda x: -np.abs(x), np.zeros_like),
-    )
+    shape = net.shape(net.int(1, 4))
+    form = net.choice(np.positive, np.positive, np.abs, lambda x: -np.abs(x), np.zeros_like)
     return net.add(op, net.feed(lambda: form(net.numbers(shape))), outputs=3)
 
 

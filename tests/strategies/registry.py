@@ -28,3 +28,9 @@ def makes(operators, weight=1):
         return alone(operators)(generator)
 
     return register
+
+
+def generate(net, *operators):
+    """Adds one of the operators, by one of its generators. Gives its first output."""
+    result = net.choice(*GENERATORS[net.choice(*operators)])(net)
+    return result[0] if isinstance(result, list) else result

@@ -10,10 +10,7 @@ from .registry import makes
 @makes("RNN GRU LSTM")
 def recurrent(net, op):
     x, hidden = net.pick(3, where=lambda x: x.shape[0] < 8), net.int(1, 4)
-    direction, gates = (
-        net.choice(None, "reverse", "bidirectional"),
-        {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * hidden,
-    )
+    direction, gates = net.choice(None, "reverse", "bidirectional"), {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * hidden
     count, (steps, batch, width) = 1 + (direction == "bidirectional"), x.shape
     operands = {
         "B": net.maybe(net.weights([count, 2 * gates])),
@@ -23,23 +20,14 @@ def recurrent(net, op):
     }
     if op == "LSTM":
         operands["initial_c"] = net.operand([count, batch, hidden]) if net.chance() else None
-        operands |= {
-            "P": net.maybe(net.weights([count, 3 * hidden]), 0.25),
-            "input_forget": net.maybe(1, 0.1),
-        }
+        operands |= {"P": net.maybe(net.weights([count, 3 * hidden]), 0.25), "input_forget": net.maybe(1, 0.1)}
     elif op == "GRU":
         operands["linear_before_reset"] = net.maybe(1)
     else:
         operands["activations"] = net.maybe(["Relu"] * count)
     weights = [net.weights([count, gates, size], scale=0.5) for size in (width, hidden)]
     return net.add(
-        op,
-        x,
-        *weights,
-        hidden_size=hidden,
-        direction=direction,
-        **operands,
-        outputs=net.int(1, 2 + (op == "LSTM")),
+        op, x, *weights, hidden_size=hidden, direction=direction, **operands, outputs=net.int(1, 2 + (op == "LSTM"))
     )
 
 
@@ -47,9 +35,8 @@ def recurrent(net, op):
 def attention(net, op):
     query = net.pick(4)
     batch, heads, length, width = query.shape
-    key, value = (
-        net.live([batch, shared, other, width]) for shared, other in [(net.choice(1, heads), net.int(1, 5))] * 2
-    )
+    shape = [batch, net.choice(1, heads), net.int(1, 5), width]
+    key, value = net.live(shape), net.live(shape)
     mask = net.choice(None, np.float32, bool)
     mask = mask and net.operand([length, key.shape[2]], mask)
     return net.add(
@@ -98,8 +85,7 @@ def loop(net, op):
     )
     given = [net.constant(net.int(1, 4)), net.constant(True), x]
     return net.append(
-        helper.make_node(op, [v.name for v in given], [net.name("t"), net.name("t")], body=body),
-        [*given, outer],
+        helper.make_node(op, [v.name for v in given], [net.name("t"), net.name("t")], body=body), [*given, outer]
     )
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arithmetic import pair, positive, scalar
+from .arithmetic import pair, positive
 from .registry import alone
 
 
@@ -12,12 +12,7 @@ def grid_sample(net, op):
     mode = net.choice(None, "nearest", *(["linear", "cubic"] if net.opset >= 20 else ["bilinear", "bicubic"]))
     grid = net.operand([x.shape[0], *net.shape(x.ndim - 2), x.ndim - 2])  # A third of it lies outside.
     return net.add(
-        op,
-        x,
-        grid,
-        mode=mode,
-        padding_mode=net.choice(None, "border", "reflection"),
-        align_corners=net.maybe(1),
+        op, x, grid, mode=mode, padding_mode=net.choice(None, "border", "reflection"), align_corners=net.maybe(1)
     )
 
 
@@ -114,12 +109,12 @@ def unique(net, op):
 @alone("Mod")
 def remainder(net, op):
     a, b = pair(net)
-    return net.add(op, a, net.add("Sub", positive(net, b), scalar(net, net.choice(0, 9))), fmod=net.maybe(1))
+    return net.add(op, a, net.add("Sub", positive(net, b), net.scalar(net.choice(0, 9))), fmod=net.maybe(1))
 
 
 @alone("Mod")
 def remainder_by_constant(net, op):
-    divisor = scalar(net, net.choice(1, 2, 3, 4))
+    divisor = net.scalar(net.choice(1, 2, 3, 4))
     return net.add(op, net.pick(), divisor, fmod=1 if net.dtype.kind == "f" else net.maybe(1))
 
 
@@ -134,4 +129,4 @@ def moved_booleans(net, op):
 @alone("Range")
 def live_range(net, op):
     start = net.feed(lambda: np.asarray(net.int(0, 3), net.dtype))
-    return net.add(op, start, scalar(net, 9), scalar(net, net.int(1, 3)))
+    return net.add(op, start, net.scalar(9), net.scalar(net.int(1, 3)))

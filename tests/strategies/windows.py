@@ -50,18 +50,13 @@ def pool(net, op):
     attributes = window(net, x, pools=True)
     axes, pads = x.ndim - 2, attributes.get("pads") or [0] * 2 * x.ndim
     spans = (np.array(attributes["kernel_shape"]) - 1) * (attributes.get("dilations") or 1) + 1
-    if (spans > np.add(x.shape[2:], pads[:axes]) + pads[axes : 2 * axes]).any() and "SAME" not in attributes.get(
-        "auto_pad", ""
-    ):
+    padded = np.add(x.shape[2:], pads[:axes]) + pads[axes : 2 * axes]
+    if (spans > padded).any() and "SAME" not in attributes.get("auto_pad", ""):
         raise Unfit  # By ONNX's formula the result is empty, though its runtime gives one element.
     if op == "AveragePool":
         attributes["count_include_pad"] = net.choice(None, 0, 1)
     return net.add(
-        op,
-        x,
-        **attributes,
-        ceil_mode=net.maybe(1, 0.3),
-        p=net.maybe(net.int(1, 3)) if op == "LpPool" else None,
+        op, x, **attributes, ceil_mode=net.maybe(1, 0.3), p=net.maybe(net.int(1, 3)) if op == "LpPool" else None
     )
 
 
@@ -72,10 +67,8 @@ def global_pool(net, op):
 
 @makes("Resize", 5)
 def resize(net, op):
-    x, mode = (
-        net.pick(4, 4, 4, 4, 3, 5, 2),
-        net.choice(None, "nearest", "nearest", "linear", "linear", *["cubic"] * (net.opset >= 11)),
-    )
+    x = net.pick(4, 4, 4, 4, 3, 5, 2)
+    mode = net.choice(None, "nearest", "nearest", "linear", "linear", *["cubic"] * (net.opset >= 11))
     axes = (1, 2) if x.ndim == 4 and net.chance(0.15) else range(min(2, x.ndim - 2), x.ndim)
     choices = (1, 2, 2, 3) if net.chance() or net.opset < 10 else (0.5, 0.6, 1, 1.5, 2, 2.5)
     scales = np.array([net.choice(*choices) if axis in axes else 1 for axis in range(x.ndim)], np.float32)
