@@ -5,14 +5,14 @@ import onnx
 
 import rewriter
 from rewriter.analysis import find_blockers
-from rewriter.files import ModelFile
+from rewriter.files import load
 from rewriter.model import Pins
 from rewriter.profiles import find_target
 from rewriter.verification import Reference, verify_on_runtime
 
 
 def limits_exceeded(model, target):
-    return {blocker.limit for blocker in find_blockers(ModelFile(model), find_target(target))}
+    return {blocker.limit for blocker in find_blockers(load(model), find_target(target))}
 
 
 def shapes_in(model):

@@ -9,31 +9,20 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import rewriter
-from rewriter.analysis import find_blockers
 from rewriter.files import load
 from rewriter.profiles import find_target, tensorrt
 from rewriter.runtime import Session
 from rewriter.target import Effect, Evidence
 
-from ..models import FIXTURES, assert_equivalent, fixture, operators, parse, shape_of
+from ..models import FIXTURES, fixture, operators, parse, shape_of
 from ..strategies import free_network, network
+from .predictions import fitted, limits_exceeded
 from .tensorrt_examples import EXAMPLES, example
 
 TARGETS = [target.name for target in tensorrt.TARGETS]
 MISREADINGS = [limit.name for limit in tensorrt.LIMITS if limit.effect is Effect.WRONG]
 # No rule mends these: the numbers do not fit the type, the size of the result depends on the data, or no Cast helps.
 DECLINED = {"large_integer", "padded_suppression", "float64_arithmetic", "size_as_vector"}
-
-
-def exceeded(model, target):
-    return {blocker.limit for blocker in find_blockers(load(model), find_target(target))}
-
-
-def fitted(model, target, **options):
-    result = rewriter.rewrite(model, target, verify=False)
-    assert exceeded(result, target) == set()
-    assert_equivalent(model, result, **options)
-    return result
 
 
 def random_feed(model, **sizes):
@@ -49,9 +38,9 @@ def test_every_limit_has_an_example():
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_limit_holds_on_its_example_and_not_on_the_neighbour(name):
     target, model = example(name, is_past=True)
-    assert name in exceeded(model, target)
+    assert name in limits_exceeded(model, target)
     target, neighbour = example(name, is_past=False)
-    assert exceeded(neighbour, target) == set()
+    assert limits_exceeded(neighbour, target) == set()
 
 
 def test_external_data_is_read_only_by_newer_parsers(tmp_path):
@@ -59,8 +48,8 @@ def test_external_data_is_read_only_by_newer_parsers(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 4), np.float32), "w"))
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [2, 4]))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
-    assert exceeded(tmp_path / "m.onnx", "tensorrt-7") == {"external_data"}
-    assert exceeded(tmp_path / "m.onnx", "tensorrt-8.2") == set()
+    assert limits_exceeded(tmp_path / "m.onnx", "tensorrt-7") == {"external_data"}
+    assert limits_exceeded(tmp_path / "m.onnx", "tensorrt-8.2") == set()
 
 
 @pytest.mark.parametrize("name", [name for name in MISREADINGS if name not in {*DECLINED, "batch_first"}])
@@ -72,7 +61,7 @@ def test_misread_form_is_rewritten(name):
 def test_batch_first_recurrence_is_rewritten():
     target, model = example("batch_first", is_past=True)
     result, feed = rewriter.rewrite(model, target, verify=False), random_feed(model)
-    assert exceeded(result, target) == set()
+    assert limits_exceeded(result, target) == set()
     wanted = ReferenceEvaluator(model).run(None, feed)[0]  # ONNX Runtime has no such layout.
     np.testing.assert_allclose(Session(result).run(feed)[0], wanted, atol=1e-6)
 
@@ -99,7 +88,7 @@ def test_fixture_fits(path, target):
 
 def test_the_reported_yolov3_fits_driveworks_at_opset_15():
     model = load(fixture("yolov3")).proto
-    assert exceeded(model, "driveworks-3.5") == {"resize_form"}
+    assert limits_exceeded(model, "driveworks-3.5") == {"resize_form"}
     resize = next(node for node in model.graph.node if node.op_type == "Resize")
     reported = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     resize.attribute.extend(onnx.helper.make_attribute(*item) for item in reported.items())
@@ -124,7 +113,7 @@ def test_transformer_block_keeps_its_free_length(target, approximate):
         {{ n = LayerNormalization(x, s, b)  y = Gelu<approximate="{approximate}">(n) }}""",
         opset=20,
     )
-    result = fitted(model, target, inputs=random_feed(model, B=2, T=5))
+    result = fitted(model, target, random_feed(model, B=2, T=5))
     assert shape_of(result.graph.input[0]) == ["B", "T", 8]
 
 
@@ -144,7 +133,7 @@ def test_transformer_block_keeps_its_free_length(target, approximate):
 def test_lowering_keeps_height_and_width_free(node):
     constants = "<int64[8] p = {0,1,2,0,0,0,1,2}, float v = {1.5}, float[4] s = {1,1,2,3}, float[4] g = {?}>"
     model = parse(f"(float[N,4,H,W] x) => (y) {constants} {{ y = {node} }}", opset=21)
-    result = fitted(model, "tensorrt-7", inputs=random_feed(model, N=2, H=3, W=5))
+    result = fitted(model, "tensorrt-7", random_feed(model, N=2, H=3, W=5))
     assert shape_of(result.graph.input[0]) == ["N", 4, "H", "W"]
 
 
@@ -158,7 +147,7 @@ def test_grid_sample_keeps_every_size_free(mode, padding, corners):
         {{ y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, grid) }}""",
         opset=20,
     )
-    result = fitted(model, "tensorrt-8.2", inputs=random_feed(model, N=2, H=4, W=5, U=6, V=7))
+    result = fitted(model, "tensorrt-8.2", random_feed(model, N=2, H=4, W=5, U=6, V=7))
     assert shape_of(result.graph.input[0]) == ["N", 2, "H", "W"]
     assert rewriter.verify(model, result, inputs=random_feed(model, N=3, H=1, W=2, U=3, V=3))
 
@@ -172,13 +161,13 @@ def test_grid_sample_by_a_constant_grid_is_gathers_and_weights():
 
 def test_nan_is_not_looked_for_by_arithmetic():
     model = parse("(float[4] x) => (a, b) { a = IsNaN(x)  b = IsInf(x) }")
-    fitted(model, "tensorrt-7", inputs={"x": np.float32([1, np.nan, np.inf, -np.inf])})
+    fitted(model, "tensorrt-7", {"x": np.float32([1, np.nan, np.inf, -np.inf])})
     with pytest.raises(rewriter.UnsupportedModelError) as declined:
         rewriter.rewrite(model, "opencv-4.5")
     assert {"IsNaN", "IsInf"} <= {blocker.op for blocker in declined.value.blockers}
 
 
-@pytest.mark.parametrize(("target", "at_least"), zip(TARGETS, (7, 10, 10, 10), strict=True))
+@pytest.mark.parametrize(("target", "at_least"), list(zip(TARGETS, (7, 10, 10, 10), strict=True)))
 def test_random_networks_are_fitted_and_equal_or_declined(target, at_least):
     random, count = Random(target), 0
     for case in [*(network(random, largest=15) for _ in range(9)), *(free_network(random) for _ in range(3))]:
@@ -186,6 +175,6 @@ def test_random_networks_are_fitted_and_equal_or_declined(target, at_least):
             result = rewriter.rewrite(case.model, target, inputs=case.feeds[0])
         except rewriter.UnsupportedModelError:
             continue
-        assert exceeded(result, target) == set()
+        assert limits_exceeded(result, target) == set()
         count += 1
     assert count >= at_least

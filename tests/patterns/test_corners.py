@@ -9,28 +9,17 @@ from rewriter.testing import check_rule, fires, parse
 RULES = {rule.name: rule for rule in rewriter.rules()}
 NEGATIVE_CELU = "(float[3] x) => (y) { y = Celu<alpha = -1.5>(x) }"
 
-
-@pytest.mark.parametrize(
-    ("name", "graph", "x"),
-    [
-        ("celu_by_elu", NEGATIVE_CELU, np.float32([-2, 0, 2])),
-        (
-            "skip_lossless_cast",
-            "(float16[2] x) => (y) { a = Cast<to = 1>(x) b = Cast<to = 17, saturate = 0>(a) y = Cast<to = 1>(b) }",
-            np.float16([1, 1000]),
-        ),
-        (
-            "gemm_as_dense_layer",
-            "(float[1,2] x) => (y) <float[2,1] w = {?}, float[1] c = {inf}> { y = Gemm<beta = 0.0>(x, w, c) }",
-            np.float32([[1, 2]]),
-        ),
-    ],
-    ids=lambda value: value if isinstance(value, str) and value in RULES else "",
-)
-def test_a_rule_holds(name, graph, x):
-    check_rule(RULES[name], parse(graph, 19), [{"x": x}])
-
-
+HOLDS = {
+    "celu_by_elu": (NEGATIVE_CELU, np.float32([-2, 0, 2])),
+    "gemm_as_dense_layer": (
+        "(float[1,2] x) => (y) <float[2,1] w = {?}, float[1] c = {inf}> { y = Gemm<beta = 0.0>(x, w, c) }",
+        np.float32([[1, 2]]),
+    ),
+    "skip_lossless_cast": (
+        "(float16[2] x) => (y) { a = Cast<to = 1>(x) b = Cast<to = 17, saturate = 0>(a) y = Cast<to = 1>(b) }",
+        np.float16([1, 1000]),
+    ),
+}
 DOES_NOT_HOLD = {
     "celu_by_elu": "(float[3] x) => (y) { y = Celu<alpha = 0.0>(x) }",
     "elementwise_on_a_row": "(float low) => (y) <float x = {1}> { y = Clip(x, low) }",
@@ -48,6 +37,12 @@ DOES_NOT_HOLD = {
     "skip_lossless_cast": "(float[2] x) => (y) { r = Floor(x) a = Cast<to = 7>(r) y = Cast<to = 8>(a) }",
     "softmax_of_masked_rows": "(float[2,2] x) => (y) <float[1,1,1] z = {0}> { s = Softmax(x) n = IsNaN(s) y = Where(n, z, s) }",
 }
+
+
+@pytest.mark.parametrize("name", HOLDS)
+def test_a_rule_holds(name):
+    graph, x = HOLDS[name]
+    check_rule(RULES[name], parse(graph, 19), [{"x": x}])
 
 
 @pytest.mark.parametrize("name", DOES_NOT_HOLD)
