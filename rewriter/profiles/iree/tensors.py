@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dims import is_static
 from ...graph import Node, Value
-from ...opsets import spell, written_inputs
+from ...spelling import spell, written_inputs
 from ...target import Effect, Scope, limit
 from .operators import ARITHMETIC, LOGIC, MOVES, TAKE_FREE_BATCH
 
