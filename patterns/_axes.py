@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from rewriter import Value, op, require
+from rewriter import Array, Value, op, require
 from rewriter.dims import Dim, Shape, Size, product
 from rewriter.weights import require_constant_size
 
@@ -60,10 +60,13 @@ def transpose(x: Value, perm: Iterable[int]) -> Value:
     perm = list(perm)
     if x.is_constant:
         return x if perm == sorted(perm) else Value.of(x.data.transpose(perm))
+    return reshape(x, [x.shape[axis] for axis in perm]) if is_mere_view(x, perm) else op.Transpose(x, perm=perm)
+
+
+def is_mere_view(x: Value, perm: list[int]) -> bool:
+    """Whether a Transpose moves nothing, or only axes of size 1 in a fixed shape."""
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    if moved == sorted(moved) and (x.is_static or perm == sorted(perm)):
-        return reshape(x, [x.shape[axis] for axis in perm])
-    return op.Transpose(x, perm=perm)
+    return moved == sorted(moved) and (x.is_static or perm == sorted(perm))
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
@@ -88,6 +91,11 @@ def padded_shape(x: Value, rank: int) -> Shape:
     return (1,) * (rank - x.rank) + x.shape
 
 
+def lying_along(axis: int, rank: int, length: int = -1) -> tuple[int, ...]:
+    """The shape in which a vector broadcasts along that axis."""
+    return length, *[1] * (rank - 1 - axis % rank)
+
+
 def runs(kinds: Sequence[object]) -> list[list[int]]:
     """The axes, grouped into runs of neighbours of one kind."""
     return [list(axes) for _, axes in groupby(range(len(kinds)), kinds.__getitem__)]
@@ -98,6 +106,12 @@ def narrow(x: Value, axis: int, start: int, end: int) -> Value:
     if start == 0 and end in (x.shape[axis], TO_THE_END):
         return x
     return op.Slice(x, [start], [end], [axis % x.rank])
+
+
+def element(x: Value, axis: int, index: int) -> Value:
+    """x[index] along one axis, which is dropped."""
+    axis %= x.rank
+    return reshape(narrow(x, axis, index, index + 1), [*x.shape[:axis], *x.shape[axis + 1 :]])
 
 
 def take_range(x: Value, axis: int, taken: range) -> Value:
@@ -138,6 +152,11 @@ def pad_axis(x: Value, axis: int, before: int, after: int, value: object = None)
     return pad(x, [before, *behind], [after, *behind], value)
 
 
+def is_uniform(data: Array) -> bool:
+    """Whether it has elements, and all are alike."""
+    return bool(data.size and (data == data.flat[0]).all())
+
+
 def at_run_time(constant: Value, anchor: Value) -> Value:
     """The constant as the output of a node, for operators that take no constant.
 
@@ -146,14 +165,14 @@ def at_run_time(constant: Value, anchor: Value) -> Value:
     if not constant.is_constant:
         return constant
     data, count = constant.data, constant.size
-    is_uniform = bool((data == data.flat[0]).all())
+    require(count, "a tensor is empty")
     if anchor.dtype != constant.dtype:
         anchor = op.Cast(anchor, to=constant.dtype)
     if anchor.size > 1:
         anchor = op.Slice(anchor, [0] * anchor.rank, [1] * anchor.rank)
-    padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform else 0)
+    padded = pad(reshape(anchor, [1, 1]), [0], [count], data.flat[0] if is_uniform(data) else 0)
     filled = narrow(padded, 1, 1, count + 1)
-    return reshape(filled if is_uniform else filled + data.reshape(1, count), constant.shape)
+    return reshape(filled if is_uniform(data) else filled + data.reshape(1, count), constant.shape)
 
 
 def per_channel(x: Value, parameter: Value) -> Value:
