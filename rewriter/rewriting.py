@@ -20,7 +20,7 @@ from .matching import Bindings, Misses, describe, match_roots
 from .pattern import Call, check_against_schemas, parse
 from .schemas import attribute_names, signature
 
-# expand:   first of all, on a refused node of another domain, of whose results nothing is known until then.
+# expand:   first of all, on a refused fused or quantized node, of whose results little is known until then.
 # simplify: wherever it matches, before and after lowering.
 # prepare:  before lowering, on or just behind a refused node, while its neighbours are still as exported.
 # lower:    on a refused node, in competition with the others.

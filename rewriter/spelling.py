@@ -58,8 +58,9 @@ class Spelling:
 
 
 def written_inputs(node: Node) -> list[Value]:
-    """The inputs of a verbatim node in the places that its proto has them."""
-    assert node.source
+    """The inputs as the file has them: without those that the node's opset has as attributes."""
+    if not (node.source and node.is_verbatim):
+        return spell(node, node.opset).inputs
     gained_roi = node.op == "Resize" and node.opset < 11
     return (node.inputs[::2] if gained_roi else node.inputs)[: len(node.source.input)]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dims import is_static
 from ...graph import Node, Value
-from ...spelling import spell, written_inputs
+from ...spelling import written_inputs
 from ...target import Effect, Scope, limit
 from .operators import ARITHMETIC, LOGIC, MOVES, TAKE_FREE_BATCH
 
@@ -92,5 +92,4 @@ def live_setting(node: Node) -> bool:
 @limit(Effect.REFUSED)
 def absent_input(node: Node) -> bool:
     """Only Clip, Pad and Resize may leave out an input by an empty name."""
-    written = written_inputs(node) if node.is_verbatim else spell(node, node.opset).inputs
-    return node.op not in ("Clip", "Pad", "Resize") and any(value.is_absent for value in written)
+    return node.op not in ("Clip", "Pad", "Resize") and any(value.is_absent for value in written_inputs(node))

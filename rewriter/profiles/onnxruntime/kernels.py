@@ -48,8 +48,7 @@ def has_kernel(node: Node) -> bool:
         op, inputs = node.op, node.operands
         schema = defs.get_schema(op.rpartition(".")[2], NEWEST_ML_OPSET, "ai.onnx.ml")
     else:
-        spelling = None if node.is_verbatim else spell(node, node.opset)
-        op, inputs = (spelling.op, spelling.inputs) if spelling else (node.written_op, written_inputs(node))
+        op, inputs = node.written_op if node.is_verbatim else spell(node, node.opset).op, written_inputs(node)
         schema = defs.get_schema(op, node.opset)
     operands = [*zip(schema.inputs, inputs, strict=False), *zip(schema.outputs, node.outputs, strict=False)]
     kinds = [(formal.type_str, _kind(value)) for formal, value in operands if not (value.is_absent or value.other_type)]

@@ -4,16 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...graph import Node, Value
-from ...spelling import spell, written_inputs
+from ...graph import Value
 from ...target import Evidence, limit
 
 documented = partial(limit, evidence=Evidence.DOCUMENTED)
-
-
-def inputs_in_file(node: Node) -> list[Value]:
-    """The inputs as the parser meets them: without those that the node's opset has as attributes."""
-    return written_inputs(node) if node.is_verbatim else spell(node, node.opset).inputs
 
 
 def is_computed(*values: Value | None) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ...graph import Node
+from ...spelling import written_inputs
 from ...target import Effect, Evidence, limit
-from ._reading import documented, inputs_in_file, is_computed
+from ._reading import documented, is_computed
 
 _SUMS = "ReduceSum ReduceLogSum"  # The second is imported by way of the first.
 _OTHER_REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare"
@@ -17,7 +18,7 @@ _LEAST_EPSILON = np.float32(1e-4)
 @documented(Effect.WRONG, "Clip", until="6")
 def clip_inputs(node: Node) -> bool:
     """Clip's bounds are ignored where they are inputs."""
-    return len(inputs_in_file(node)) > 1
+    return len(written_inputs(node)) > 1
 
 
 @documented(Effect.REFUSED, "Clip", until="7")
@@ -29,7 +30,7 @@ def computed_clip(node: Node) -> bool:
 @documented(Effect.WRONG, "Clip", since="7", until="8.2")
 def half_clip(node: Node) -> bool:
     """Clip's bounds are read as float32, also where they are float16."""
-    return len(inputs_in_file(node)) > 1 and node.output.dtype == np.float16
+    return len(written_inputs(node)) > 1 and node.output.dtype == np.float16
 
 
 @documented(Effect.WRONG, "Clip")
@@ -102,13 +103,13 @@ def layer_norm_statistics(node: Node) -> bool:
 @documented(Effect.WRONG, _SUMS, until="7")
 def sum_axes_input(node: Node) -> bool:
     """ReduceSum's axes are ignored where they are an input, and all axes are summed."""
-    return len(inputs_in_file(node)) > 1
+    return len(written_inputs(node)) > 1
 
 
 @documented(Effect.WRONG, _OTHER_REDUCTIONS)
 def reduction_axes_input(node: Node) -> bool:
     """The axes that are an input from opset 18 are ignored, and all axes are reduced."""
-    return len(inputs_in_file(node)) > 1
+    return len(written_inputs(node)) > 1
 
 
 @documented(Effect.WRONG, f"{_SUMS} {_OTHER_REDUCTIONS}")

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...dims import is_static
 from ...graph import Node
+from ...spelling import written_inputs
 from ...target import Effect
-from ._reading import documented, inputs_in_file, is_computed
+from ._reading import documented, is_computed
 
 _INT32_MIN = np.iinfo(np.int32).min
 
@@ -51,7 +52,7 @@ def unknown_axes(node: Node) -> bool:
 @documented(Effect.WRONG, "Split", until="7")
 def split_sizes_input(node: Node) -> bool:
     """Split's sizes are ignored where they are an input, and the parts are made equal."""
-    return len(inputs_in_file(node)) > 1
+    return len(written_inputs(node)) > 1
 
 
 @documented(Effect.WRONG, "Split")

@@ -9,8 +9,9 @@ from ...files import ModelFile
 from ...graph import Node, Value
 from ...schemas import numpy_type
 from ...scopes import all_graphs
+from ...spelling import written_inputs
 from ...target import Effect, Evidence, Scope, limit
-from ._reading import documented, inputs_in_file
+from ._reading import documented
 
 _MAX_RANK = 8
 _INT32 = np.iinfo(np.int32)
@@ -21,7 +22,7 @@ _FLOAT_ONLY = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Einsum Erf Gemm MatMu
 
 def _tensors(node: Node) -> list[Value]:
     """A tensor of unknown type is not judged: the node that makes it is."""
-    values = [] if node.op == "Constant" else [*inputs_in_file(node), *node.outputs]
+    values = [] if node.op == "Constant" else [*written_inputs(node), *node.outputs]
     return [value for value in values if value.known_dtype is not None]
 
 

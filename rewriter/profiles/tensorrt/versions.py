@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ...errors import Declined
 from ...graph import Node
-from ...spelling import spell
+from ...spelling import spell, written_inputs
 from ...target import Effect, Release
-from ._reading import documented, inputs_in_file
+from ._reading import documented
 
 STATED_OPSETS: dict[Release, int] = {(6, 0): 10, (7, 0): 11, (8, 2): 13, (8, 6): 17}
 _MISTAKEN_DEFAULTS = {"RoiAlign": ["sampling_ratio"], "Selu": ["alpha", "gamma"], "Trilu": ["upper"]}
@@ -16,13 +16,13 @@ _LOOK_FOR_GAPS = ("Clip", "Dropout", "GRU", "LSTM", "Loop", "RNN", "Resize")
 @documented(Effect.REFUSED, until="6")
 def any_omitted_input(node: Node) -> bool:
     """No optional input can be left out by an empty name, but for the `roi` that the reported model lacked."""
-    return node.op != "Resize" and any(value.is_absent for value in inputs_in_file(node))
+    return node.op != "Resize" and any(value.is_absent for value in written_inputs(node))
 
 
 @documented(Effect.REFUSED, since="7")
 def omitted_input(node: Node) -> bool:
     """Most importers count the inputs, and take an empty name for a tensor."""
-    omitted = [value.is_absent for value in inputs_in_file(node)]
+    omitted = [value.is_absent for value in written_inputs(node)]
     return omitted[-1] if node.op in ("Clip", "Dropout", "Resize") else any(omitted) and node.op not in _LOOK_FOR_GAPS
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from ...dims import is_static
 from ...graph import Node
+from ...spelling import written_inputs
 from ...target import Effect, Evidence, limit
 from ...windows import padding, resize_factors
-from ._reading import documented, inputs_in_file, is_computed
+from ._reading import documented, is_computed
 
 _WINDOWED = "AveragePool Conv ConvTranspose LpPool MaxPool"
 _INTERPOLATED_AXES = {"linear": 3, "cubic": 2}
@@ -118,7 +119,7 @@ def exclude_outside(node: Node) -> bool:
 @documented(Effect.REFUSED, "Resize", until="6")
 def resize_to_sizes(node: Node) -> bool:
     """Resize takes scales, not sizes."""
-    return len(inputs_in_file(node)) > 3
+    return len(written_inputs(node)) > 3
 
 
 @documented(Effect.REFUSED, "Resize", until="8.2")
