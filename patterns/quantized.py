@@ -156,3 +156,9 @@ def unsigned_weights(node: Node, *operands: Value | None) -> Value:
         Value.of(np.asarray(data.view(np.uint8) ^ 128)) for data in (weights.data, signed_zero)
     )
     return rebuild(node, *inputs)[0]
+
+
+@rule("ConvInteger(x, weights, None, w_zero, **window)", exactness="exact", stage="expand")
+def explicit_zero_point(x: Value, weights: Value, w_zero: Value, **window: Any) -> Value:
+    """A zero point that is left out is 0."""
+    return op.ConvInteger(x, weights, np.zeros((), x.dtype), w_zero, **window)

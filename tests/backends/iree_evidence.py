@@ -73,6 +73,11 @@ EXAMPLES = {
     "conv_transpose_padding": unary(
         "y = ConvTranspose<pads = [0, 0, 1, 1]>(x, w)", "1,2,3,3", "float[2,2,2,2] w = {?}"
     ),
+    "cropped_and_extended": unary(
+        "y = ConvTranspose<strides = [3, 3], pads = [1, 1, 1, 1], output_padding = [1, 2]>(x, w)",
+        "1,1,3,4",
+        "float[1,9,1,1] w = {?}",
+    ),
     "grouped_conv_transpose": unary("y = ConvTranspose<group = 2>(x, w)", "1,2,3,3", "float[2,1,3,3] w = {?}"),
     "resize_form": unary('y = Resize<axes = [2, 3]>(x, "", scales)', "1,2,3,3", "float[2] scales = {2, 2}"),
     "resize_mode": unary(
@@ -89,6 +94,12 @@ EXAMPLES = {
     "negative_pad": unary("y = Pad(x, pads)", "2,3", "int64[4] pads = {0, 0, 0, -1}"),
     "pad_mode": unary('y = Pad<mode = "reflect">(x, pads)', "32,576", "int64[4] pads = {0, 128, 0, 128}"),
     "channels_first_blocks": unary('y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', "1,12,2,3"),
+    "lone_update": unary("y = ScatterND(x, place, update)", "5", "int64[1] place = {1}, float update = {7}"),
+    "gather_from_a_column": unary(
+        "s = Slice(x, zero, one, one) y = Gather(s, places)",
+        "5,3,1",
+        "int64[1] zero = {0}, int64[1] one = {1}, int64[3] places = {1, 0, 3}",
+    ),
     "scatter_reduction": unary(
         'y = ScatterElements<reduction = "max">(x, places, updates)',
         "3",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...graph import Node
+from ...shapes import VIEWS
 from ...target import Effect, limit
 
 
@@ -40,3 +41,19 @@ def channels_first_blocks(node: Node) -> bool:
 def scatter_reduction(node: Node) -> bool:
     """A Scatter only replaces."""
     return bool(node["reduction"] != "none")
+
+
+@limit(Effect.WRONG, "ScatterElements ScatterND")
+def lone_update(node: Node) -> bool:
+    """A Scatter needs more than one update. One constant may be read from the wrong place, and a scalar is refused."""
+    return bool(node["updates"].size == 1)
+
+
+@limit(Effect.REFUSED, "Gather GatherElements GatherND")
+def gather_from_a_column(node: Node) -> bool:
+    """Several elements cannot be gathered from a vector that is a strided part of another tensor."""
+    source = data = node.inputs[0]
+    while source.producer and source.producer.op in VIEWS:
+        source = source.producer.inputs[0]
+    is_part = source.producer is not None and source.producer.op in ("Slice", "Split")
+    return is_part and data.size in data.shape and node.output.size > 1

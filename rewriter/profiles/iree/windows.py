@@ -45,6 +45,12 @@ def conv_transpose_padding(node: Node) -> bool:
     return node["auto_pad"] != "NOTSET" or node["output_shape"] or before != after
 
 
+@limit(Effect.WRONG, "ConvTranspose")
+def cropped_and_extended(node: Node) -> bool:
+    """`output_padding` does not go with padding that is as long as the kernel."""
+    return any(node["output_padding"]) and any(a >= span for a, span in zip(padding(node)[0], spans(node), strict=True))
+
+
 @limit(Effect.REFUSED, "ConvTranspose")
 def grouped_conv_transpose(node: Node) -> bool:
     """ConvTranspose takes no groups."""

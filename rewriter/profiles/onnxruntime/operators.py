@@ -8,6 +8,7 @@ from ...dims import product
 from ...files import ModelFile
 from ...graph import Node
 from ...scopes import fed_inputs
+from ...spelling import written_inputs
 from ...target import Effect, Evidence, Scope, limit
 from ...windows import overhang, padding, resize_factors, spans
 from .kernels import NEWEST_ML_OPSET, has_kernel
@@ -104,3 +105,21 @@ def saturating_products(node: Node) -> bool:
     if not weights.is_constant:
         return node.op in _WEIGHTS
     return weights.rank > 1 and bool(weights.data.min() < -64 or weights.data.max() > 64)
+
+
+@limit(Effect.REFUSED, "ConvInteger")
+def unnamed_zero_point(node: Node) -> bool:
+    """A zero point that is left out by an empty name crashes the process."""
+    return any(value.is_absent for value in written_inputs(node))
+
+
+@limit(Effect.REFUSED, "ScatterElements ScatterND")
+def half_precision_reduction(node: Node) -> bool:
+    """A Scatter of float16 only replaces."""
+    return bool(node["reduction"] != "none" and node.output.dtype == np.float16)
+
+
+@limit(Effect.WRONG, "ReduceLogSumExp")
+def integer_log_sum_exp(node: Node) -> bool:
+    """Of integers, a negative result is rounded down, and not towards zero."""
+    return node.output.dtype.kind in "iu"
