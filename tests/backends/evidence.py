@@ -32,6 +32,10 @@ def resize(attributes, scale=2.0, shape="1,2,5,6"):
     )
 
 
+def depthwise(attributes, shape):
+    return image(f"y = Conv<kernel_shape = [3, 3], group = 2, {attributes}>(x, w)", "float[2,1,3,3] w = {?}", shape)
+
+
 CONV = "Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
 KERNEL = "float[2,2,3,3] w = {?}"
 NORM = "float[2] s = {?}, float[2] o = {?}, float[2] m = {?}, float[2] v = {?}"
@@ -231,7 +235,18 @@ EXAMPLES = {
         two("n = ReduceL2<axes = [1]>(a) y = Div(b, n)", "2,6", "2,6"),
         image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)"),
     ],
-    "negative_scale_before_softmax": [image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13)],
+    "scale_before_softmax": [
+        image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13),
+        image("t = Mul(x, c) u = Transpose<perm = [0, 1]>(t) y = Softmax(u)", "float c = {-90}", "2,4", opset=13),
+        image("t = Mul(x, c) y = Softmax<axis = 1>(t)", "float[1,1,1] c = {2}", "2,4", opset=13),
+    ],
+    "bias_for_each_row": [
+        image(
+            "a = Gemm(x, w, c) b = Gemm(x, v, c) y = Mul(a, b)",
+            "float[3,4] w = {?}, float[3,4] v = {?}, float[4,1] c = {?}",
+            "4,3",
+        )
+    ],
     "blocked_convolution": [
         image(
             "t = Conv<kernel_shape = [3]>(x, w) y = InstanceNormalization(t, s, s)",
@@ -240,13 +255,7 @@ EXAMPLES = {
             opset=17,
         )
     ],
-    "flat_depthwise": [
-        image(
-            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
-            "float[2,1,3,3] w = {?}",
-            "2,2,1,75",
-        )
-    ],
+    "flat_depthwise": [depthwise("pads = [1, 1, 1, 1]", "2,2,1,75")],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -317,6 +326,10 @@ EXAMPLES = {
         ),
         image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL),
     ],
+    "automatic_padding_with_gaps": [
+        image('y = Conv<kernel_shape = [3, 3], strides = [4, 1], auto_pad = "SAME_UPPER">(x, w)', KERNEL),
+        image('y = MaxPool<kernel_shape = [3, 3], strides = [4, 1], auto_pad = "SAME_UPPER">(x)'),
+    ],
     "uneven_padding": [
         image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL) for op in ("Conv", "ConvTranspose")
     ],
@@ -337,6 +350,12 @@ EXAMPLES = {
     "nearest_sampling": [
         resize('mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "asymmetric"')
     ],
+    "nearest_by_rounded_step": [
+        resize('mode = "nearest", nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"', 1.3),
+        resize(
+            'mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "align_corners"', 7, "1,1,15,15"
+        ),
+    ],
     "linear_sampling": [
         image('y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 3.0]>(x)', opset=8),
         resize('mode = "linear", coordinate_transformation_mode = "half_pixel"'),
@@ -350,13 +369,9 @@ EXAMPLES = {
         )
     ],
     "volume": [image("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", shape="1,2,3,3,3")],
-    "narrow_depthwise": [
-        image(
-            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
-            "float[2,1,3,3] w = {?}",
-            "1,2,1,6",
-        )
-    ],
+    "narrow_depthwise": [depthwise("pads = [1, 1, 1, 1]", "1,2,1,6")],
+    "dilated_depthwise": [depthwise("pads = [1, 1, 1, 1], dilations = [2, 2]", "1,2,9,24")],
+    "short_strided_depthwise": [depthwise('auto_pad = "SAME_UPPER", strides = [2, 2]', "1,2,8,8")],
     # Free sizes
     "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
     "pooling_unnamed_sizes": [image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")],
@@ -397,6 +412,35 @@ EXAMPLES = {
         image(f"r = Relu(x) c = {CONV}(r, w) y = Add(c, r)", KERNEL),
         image(f"r = Relu(x) c = {CONV}(x, w) s = Add(c, r) y = Mul(s, r)", KERNEL),
     ],
+    "residual_after_depthwise": [
+        image(
+            "r = Tanh(x) c = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w) y = Add(c, r)",
+            "float[2,1,3,3] w = {?}",
+        )
+    ],
+    "residual_after_volume": [
+        image(
+            "r = Tanh(x) c = Conv<kernel_shape = [1, 1, 1]>(x, w) y = Add(c, r)",
+            "float[2,2,1,1,1] w = {?}",
+            "1,2,3,4,5",
+        )
+    ],
+    "broadcast_residual": [
+        image(f"r = GlobalMaxPool(x) c = {CONV}(x, w) t = Transpose<perm = [0, 1, 2, 3]>(c) y = Add(t, r)", KERNEL),
+        image(f"r = GlobalAveragePool(x) c = {CONV}(x, w) y = Add(c, r)", KERNEL),
+        image(
+            f"r = Tanh(x) p = GlobalMaxPool(x) c = {CONV}(p, w) n = BatchNormalization(c, s, o, m, v) y = Sum(r, n)",
+            f"{KERNEL}, {NORM}",
+        ),
+    ],
+    "channels_in_blocks": [
+        image("p = MaxPool<kernel_shape = [2]>(x) r = Relu(p) y = InstanceNormalization(r, s, o)", NORM, "1,2,9"),
+        image(
+            "t = ConvTranspose<kernel_shape = [1, 1, 1]>(x, w) y = PRelu(t, c)",
+            "float[2,2,1,1,1] w = {?}, float[2,1,1,1] c = {?}",
+            "1,2,3,4,5",
+        ),
+    ],
     "residual_in_shared_buffer": [
         image(
             f"a = Tanh(x) b = Sigmoid(x) r = Concat<axis = 1>(a, b) c = {CONV}(x, w) y = Add(c, r)",
@@ -406,6 +450,12 @@ EXAMPLES = {
     ],
     "shared_indices": [
         image("a = Gather(x, i) y = Reshape(a, i)", "int64[2] i = {2, 3}", "4,3"),
+    ],
+    "shared_deconvolution_bias": [
+        image(
+            "t = ConvTranspose<kernel_shape = [3, 3]>(x, w, b) n = Neg(t) y = ConvTranspose<kernel_shape = [3, 3]>(n, w, b)",
+            f"{KERNEL}, float[2] b = {{?}}",
+        )
     ],
     "shared_constant": [
         image("t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM),
@@ -460,6 +510,7 @@ UNDEFINED = {
     "needs_fixed_sizes",
     "padded_pointwise_deconvolution",
     "reduction_form",
+    "short_strided_depthwise",
     "spatial_rank",
     "taken_for_attention",
     "taken_for_celu",

@@ -312,6 +312,13 @@ def exponent_with_more_axes(node: Node) -> bool:
     return node.inputs[1].size == 1 and node.inputs[1].rank > node.inputs[0].rank
 
 
+@limit(Effect.WRONG, "Gemm", since="5")
+def bias_for_each_row(node: Node) -> bool:
+    """Gemms of one input are merged, which takes a square result's bias for each row as one for each column."""
+    bias, columns = node["C"], node.output.shape[-1]
+    return bool(bias and bias.is_constant and columns != 1 and bias.shape == (columns, 1))
+
+
 @limit(Effect.UNTESTED, "Gemm", evidence=Evidence.INFERRED)
 def gemm_rank(node: Node) -> bool:
     """Gemm takes matrices. Other ranks came with opset 29, after every release."""

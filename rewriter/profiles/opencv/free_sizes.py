@@ -24,44 +24,9 @@ from .tensors import live_inputs
 Imported = tuple[int, ...]
 
 _BLIND_TO_SHAPES = frozenset(
-    [
-        "Add",
-        "AveragePool",
-        "BatchNormalization",
-        "Cast",
-        "Clip",
-        "Concat",
-        "Constant",
-        "Conv",
-        "ConvTranspose",
-        "Div",
-        "Dropout",
-        "Elu",
-        "Flatten",
-        "Gemm",
-        "GlobalAveragePool",
-        "GlobalMaxPool",
-        "Identity",
-        "LeakyRelu",
-        "MatMul",
-        "Max",
-        "MaxPool",
-        "Mul",
-        "Neg",
-        "PRelu",
-        "Pow",
-        "Relu",
-        "Reshape",
-        "Resize",
-        "Sigmoid",
-        "Softmax",
-        "Sub",
-        "Sum",
-        "Tanh",
-        "Transpose",
-        "Pad",
-        "Slice",
-    ]
+    """Add AveragePool BatchNormalization Cast Clip Concat Constant Conv ConvTranspose Div Dropout Elu Flatten Gemm
+    GlobalAveragePool GlobalMaxPool Identity LeakyRelu MatMul Max MaxPool Mul Neg PRelu Pad Pow Relu Reshape Resize
+    Sigmoid Slice Softmax Sub Sum Tanh Transpose""".split()
 )
 
 

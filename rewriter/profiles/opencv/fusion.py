@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from ...dataflow import Dataflow
 from ...graph import Node, Value
 from ...target import Effect, Scope, limit
 from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
 from .operators import COMPARISONS, FUNCTIONS
 from .tensors import live_inputs
+from .windows import has_depthwise_kernel
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
 _ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu Gelu Mish PRelu Reciprocal Relu Shrink Sigmoid Sign Tanh {FUNCTIONS}"
 _MAKE_LAYERS = frozenset(f"{ARITHMETIC} {COMPARISONS} Concat Max Mean Min Pow Where".split())
 _BLANKS = ("Cast", "Dropout", "Identity")
+_KEEP_BLOCKS = _MAKE_LAYERS.union(
+    _BLANKS, f"{_ACTIVATIONS} AveragePool GlobalAveragePool GlobalMaxPool Pad Transpose".split()
+)
 _LONGEST_BLOCK = 16
 _LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
 
@@ -144,20 +151,34 @@ def shared_constant(value: Value, reader: Node) -> bool:
     return value.is_constant and value.uses > 1 and value in overwritten and (value.size > 1 or reader.op != "Div")
 
 
+@limit(Effect.WRONG, "ConvTranspose", scope=Scope.EDGE, until="4.14")
+def shared_deconvolution_bias(value: Value, reader: Node) -> bool:
+    """A step that is merged into a ConvTranspose overwrites its bias, which spoils that for its other readers."""
+    return value.is_constant and value.uses > 1 and value is reader["B"]
+
+
 @limit(Effect.WRONG, scope=Scope.OUTPUT, until="4.5")
 def output_read_further(value: Value) -> bool:
     """An output that is merged into the layer before it is overwritten by its only reader."""
     return value.uses == 1 and value.producer is not None
 
 
-@limit(Effect.WRONG, "Softmax", scope=Scope.EDGE, since="5")
-def negative_scale_before_softmax(value: Value, reader: Node) -> bool:
-    """A factor moves into the Softmax after it, which then overflows if the factor is negative."""
+def _source_behind(value: Value, *skipped: str) -> Node | None:
+    """The producer, past blanks and past Transposes, which OpenCV 5 drops where they cancel out."""
     source = value.producer
-    while source and _is_blank(source):
+    while source and (_is_blank(source) or source.op in ("Transpose", *skipped)):
         source = source.inputs[0].producer
+    return source
+
+
+@limit(Effect.WRONG, "Softmax", scope=Scope.EDGE, since="5")
+def scale_before_softmax(value: Value, reader: Node) -> bool:
+    """A factor moves into the Softmax after it, which overflows if it is negative, and loses the axes that it adds."""
+    source = _source_behind(value)
     factor = constant_operand(source) if source and source.op in ("Div", "Mul") else None
-    return factor is not None and factor.size == 1 and factor.data.item() < 0
+    if source is None or factor is None or factor.size != 1:
+        return False
+    return factor.data.item() < 0 or any(x.rank < factor.rank for x in live_inputs(source))
 
 
 def _residual(value: Value, reader: Node) -> tuple[Node, Value] | None:
@@ -194,6 +215,41 @@ def residual_in_shared_buffer(value: Value, reader: Node) -> bool:
     """A Conv adds its result onto the other term of a sum in place, even if a Concat or a Split makes that."""
     found = _residual(value, reader)
     return bool(found and found[1].producer and found[1].producer.op in ("Concat", "Split"))
+
+
+@limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.7", until="4.7")
+def residual_after_depthwise(value: Value, reader: Node) -> bool:
+    """A sum is merged into a depthwise 3x3 Conv, which cannot add."""
+    found = _residual(value, reader)
+    return bool(found and not found[1].is_constant and has_depthwise_kernel(found[0]))
+
+
+@limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.8", until="4.14")
+def residual_after_volume(value: Value, reader: Node) -> bool:
+    """A sum is merged into a Conv of three axes, which cannot add."""
+    return value.rank == 5 and _residual(value, reader) is not None
+
+
+@limit(Effect.REFUSED, "Add Sum", scope=Scope.EDGE, since="5")
+def broadcast_residual(value: Value, reader: Node) -> bool:
+    """A sum of two computed tensors is merged into the Conv that makes one, which cannot broadcast."""
+    if not any(other.producer and other.shape != value.shape for other in live_inputs(reader)):
+        return False
+    source = _source_behind(value, "BatchNormalization")
+    return source is not None and source.op == "Conv"
+
+
+def _may_be_blocked(value: Value, inputs: Sequence[bool]) -> bool:
+    return any(inputs) or (value.producer is not None and value.producer.op in ("ConvTranspose", "MaxPool"))
+
+
+_is_blocked = Dataflow(_may_be_blocked, _KEEP_BLOCKS)
+
+
+@limit(Effect.REFUSED, "GroupNormalization InstanceNormalization PRelu", scope=Scope.EDGE, since="5")
+def channels_in_blocks(value: Value, reader: Node) -> bool:
+    """MaxPool and ConvTranspose leave their channels in blocks, which these operators read only in an image."""
+    return value.rank != 4 and _is_blocked(value)
 
 
 @limit(Effect.REFUSED, "Gather", scope=Scope.EDGE, since="4.7", until="4.14")
