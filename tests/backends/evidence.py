@@ -118,6 +118,7 @@ EXAMPLES = {
     "relu_of_infinity": [image("t = Add(x, c) y = Relu(t)", "float[2,2] c = {0, -inf, 0, 0}", "2,2")],
     "elu_alpha": [image("y = Elu<alpha = 2.0>(x)")],
     "default_alpha": [image("y = LeakyRelu(x)"), image("y = LRN<size = 3>(x)")],
+    "negative_threshold": [image("y = Shrink<lambd = -1.0, bias = 2.0>(x)")],
     "slope_axis": [
         image("t = MatMul(x, w) y = PRelu(t, c)", "float[3,4] w = {?}, float[1,1,1,4] c = {?}", "2,4,5,3"),
         image("y = PRelu(x, c)", "float[4] c = {?}", "1,4,3,4"),
@@ -144,7 +145,12 @@ EXAMPLES = {
         image("y = ReduceMean<axes = [0, 1, 3]>(x)", shape="3,2,4,5"),
         image("y = ReduceL2<axes = [0]>(x)"),
     ],
-    "layer_weights": [image("y = LayerNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=17)],
+    "layer_weights": [
+        image("y = LayerNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=17),
+        image("y = RMSNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=23),
+    ],
+    "groups_of_a_matrix": [image("y = GroupNormalization<num_groups = 1>(x, s, o)", NORM, "3,2", opset=21)],
+    "bias_times_zero": [image("y = Gemm<beta = 0.0>(x, w, c)", "float[3,4] w = {?}, float[4] c = {?}", "2,3")],
     "instance_batch": [
         image(
             "y = InstanceNormalization<epsilon = 0.001>(x, s, o)",
@@ -223,6 +229,7 @@ EXAMPLES = {
     "gelu_approximation": [
         image('n = Abs(x) t = Sub(c, n) y = Gelu<approximate = "tanh">(t)', "float c = {-2}", opset=20)
     ],
+    "equal_booleans": [example("(bool[2,3] a, bool[2,3] b) => (y) { y = Equal(a, b) }", 13)],
     "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
     "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],
     "early_free_sizes": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
@@ -254,6 +261,12 @@ EXAMPLES = {
             "1,3,26",
             opset=17,
         )
+    ],
+    "window_on_constants": [
+        image(
+            f'r = Clip(c, "", top) t = {window} y = Mul(x, t)', f"float[1,2,5,6] c = {{?}}, float top = {{1}}, {KERNEL}"
+        )
+        for window in (f"{CONV}(r, w)", "MaxPool<kernel_shape = [1, 1]>(r)")
     ],
     "flat_depthwise": [depthwise("pads = [1, 1, 1, 1]", "2,2,1,75")],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],

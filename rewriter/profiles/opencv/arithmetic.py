@@ -125,6 +125,12 @@ def default_alpha(node: Node) -> bool:
     return not node.writes("alpha")
 
 
+@limit(Effect.WRONG, "Shrink", since="4.7")
+def negative_threshold(node: Node) -> bool:
+    """Shrink tests its two sides in the other order, which shows where they overlap."""
+    return bool(node["lambd"] < 0)
+
+
 @limit(Effect.WRONG, "PRelu")
 def slope_axis(node: Node) -> bool:
     """The slope is applied along axis 1, whatever its own shape says."""
@@ -274,10 +280,22 @@ def layer_statistics(node: Node) -> bool:
     return len(node.outputs) > 1
 
 
-@limit(Effect.REFUSED, "LayerNormalization", since="4.8", until="4.14")
+@limit(Effect.REFUSED, "LayerNormalization RMSNormalization", since="4.8")
 def layer_weights(node: Node) -> bool:
-    """The scale and the bias of a LayerNormalization are not broadcast."""
+    """The scale and the bias of a normalization over the last axes are not broadcast."""
     return any(value.shape != node.inputs[0].shape[node["axis"] :] for value in node.inputs[1:])
+
+
+@limit(Effect.REFUSED, "GroupNormalization", since="4.14")
+def groups_of_a_matrix(node: Node) -> bool:
+    """GroupNormalization needs an axis behind the channels."""
+    return node.inputs[0].rank < 3
+
+
+@limit(Effect.REFUSED, "Gemm", since="4.10", until="4.14")
+def bias_times_zero(node: Node) -> bool:
+    """With a `beta` of 0, a constant bias is not prepared, yet is looked for."""
+    return bool(node["C"] and node["beta"] == 0)
 
 
 @limit(Effect.WRONG, "Max Mean Min Sum", since="4.14")

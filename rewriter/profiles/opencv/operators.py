@@ -21,8 +21,8 @@ _SINCE = {
     "4.8.1": "Gelu LayerNormalization Where",
     "4.10.0": f"{REDUCTIONS} Expand",
     "4.14.0": "CumSum GroupNormalization Tile",
-    "5.1.0": """And ArgMax ArgMin Det GridSample IsInf IsNaN LpNormalization Mod Not Or RMSNormalization RoiAlign
-        ScatterND TopK Unique Xor""",
+    "5.1.0": """And ArgMax ArgMin Det GridSample IsInf IsNaN Mod Not Or RMSNormalization RoiAlign ScatterND TopK
+        Unique Xor""",
 }
 
 

@@ -139,6 +139,12 @@ def rank_on_the_oldest(node: Node) -> bool:
     return node.output.rank > 4 and len(live_inputs(node)) > 1
 
 
+@limit(Effect.REFUSED, "Equal", since="5")
+def equal_booleans(node: Node) -> bool:
+    """Equal compares only numbers."""
+    return node.inputs[0].dtype == np.bool_
+
+
 @limit(Effect.REFUSED, since="5")
 def type_without_kernel(node: Node) -> bool:
     """Besides float32, only int32, int64 and bool are computed, and only by arithmetic, logic and selection."""

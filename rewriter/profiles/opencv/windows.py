@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from ...dataflow import Dataflow
 from ...dims import Dim
-from ...graph import Node
+from ...graph import Node, Value
 from ...target import Effect, limit
 from ...windows import overhang, padding, spans
 from .arithmetic import is_from_pytorch
+from .operators import operators_in
 
 _POOLS = "AveragePool MaxPool"
 
@@ -158,5 +162,18 @@ def window_in_the_padding(node: Node) -> bool:
 
 @limit(Effect.REFUSED, "Conv", since="5")
 def blocked_convolution(node: Node) -> bool:
-    """Conv needs a run-time image. Its blocked layout fails on other ranks, or makes the next layer fail."""
-    return node.inputs[0].is_constant or node.inputs[0].rank != 4
+    """Conv needs an image. Its blocked layout fails on other ranks, or makes the next layer fail."""
+    return node.inputs[0].rank != 4
+
+
+def _follows_from_constants(value: Value, inputs: Sequence[bool]) -> bool:
+    return all(inputs) if inputs else value.is_constant or value.is_absent
+
+
+_is_folded = Dataflow(_follows_from_constants, operators_in((5, 1, 0)))
+
+
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS}", since="5")
+def window_on_constants(node: Node) -> bool:
+    """What follows from constants is computed at import, before it has the blocked layout that windows need."""
+    return _is_folded(node.inputs[0])
