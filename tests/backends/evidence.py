@@ -37,6 +37,7 @@ def depthwise(attributes, shape):
 
 
 CONV = "Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
+DOUBLED = 'Resize<mode = "nearest", nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">'
 KERNEL = "float[2,2,3,3] w = {?}"
 NORM = "float[2] s = {?}, float[2] o = {?}, float[2] m = {?}, float[2] v = {?}"
 SLICE = "int64[{n}] starts = {{{0}}}, int64[{n}] ends = {{{1}}}, int64[{n}] axes = {{{2}}}, int64[{n}] steps = {{{3}}}"
@@ -399,6 +400,20 @@ EXAMPLES = {
     "mismatch_at_import": [
         image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w"),
         image("y = Sub(x, c)", "float[2,5,1] c = {?}", "1,2,h,w"),
+    ],
+    "mismatch_after_broadcast": [
+        image("t = Add(x, x) y = Concat<axis = 1>(t, x)", shape="1,2,h,w"),
+        image("t = Pow(x, two) y = Concat<axis = 1>(t, x)", "float two = {2}", "1,2,h,w"),
+        image(
+            "c = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(x, w) t = Add(c, c) y = Concat<axis = 1>(t, c)",
+            KERNEL,
+            "1,2,h,w",
+        ),
+        image(
+            f"t = Add(x, x) u = {DOUBLED}(t, roi, scales) v = {DOUBLED}(x, roi, scales) y = Add(u, v)",
+            "float[0] roi = {}, float[4] scales = {1, 1, 2, 2}",
+            "1,2,h,w",
+        ),
     ],
     # Neighbours
     "taken_for_hard_swish": [

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import onnx
 
-from ...dims import Shape
+from ...dims import Dim, Shape
 from ...extents import extent, may_be_infinite
 from ...graph import Node, Value
 from ...target import Effect, Evidence, limit
@@ -265,7 +265,7 @@ def no_infinity_sought(node: Node) -> bool:
 @limit(Effect.REFUSED, "Max Mean Min Sum", since="4.7", until="4.7")
 def extremum_of_columns(node: Node) -> bool:
     """The last axis of Max, Min and Sum cannot have the size 1."""
-    return node.output.shape[-1:] == (1,)
+    return any(size == 1 or isinstance(size, Dim) for size in node.output.shape[-1:])
 
 
 @limit(Effect.WRONG, "MatMul", since="4.10", until="4.14")

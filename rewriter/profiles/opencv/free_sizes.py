@@ -7,11 +7,14 @@ apply pooling to them. So a free model is right only where those shapes cannot m
 from __future__ import annotations
 
 from collections.abc import Sequence
+from ctypes import c_int32, c_uint64
 from functools import partial
+from itertools import zip_longest
 
 import onnx
 
 from ...dataflow import Dataflow
+from ...dims import Shape
 from ...files import ModelFile
 from ...graph import Node, Value
 from ...pins import declared_sizes
@@ -23,6 +26,7 @@ from .tensors import live_inputs
 
 Imported = tuple[int, ...]
 
+_BROADCASTS = f"{ARITHMETIC} Max Pow"
 _BLIND_TO_SHAPES = frozenset(
     """Add AveragePool BatchNormalization Cast Clip Concat Constant Conv ConvTranspose Div Dropout Elu Flatten Gemm
     GlobalAveragePool GlobalMaxPool Identity LeakyRelu MatMul Max MaxPool Mul Neg PRelu Pad Pow Relu Reshape Resize
@@ -67,15 +71,28 @@ def _imported(pools: bool, value: Value, inputs: Sequence[Imported]) -> Imported
 
 
 def _windowed(node: Node, axis: int, size: int) -> int:
+    """A Conv divides without a sign, which rounds down only if its stride is a power of two."""
     stride, span, pads = node["strides"][axis], spans(node)[axis], sum(node["pads"][axis :: len(spans(node))])
     if node.op == "ConvTranspose":
         return int((size - 1) * stride + span - pads + node["output_padding"][axis])
-    reach = (size + pads - span) / stride
-    return (int(reach) if node.op == "Conv" else int(reach // 1)) + 1  # C++ divides towards zero.
+    reach = size + pads - span
+    return c_int32(c_uint64(reach).value // stride + 1).value if node.op == "Conv" else int(reach // stride + 1)
+
+
+def _imported_with_broadcasts(pools: bool, value: Value, inputs: Sequence[Imported]) -> Imported:
+    if inputs and value.producer and value.producer.op in _BROADCASTS.split():
+        return tuple(max(1, *sizes) for sizes in _by_axis(inputs))
+    return _imported(pools, value, inputs)
+
+
+def _by_axis(shapes: Sequence[Imported]) -> list[Imported]:
+    """The sizes that meet along each axis of a broadcast."""
+    return list(zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1))[::-1]
 
 
 # Whether pooling is applied depends on the release, and on whether the free dimensions have names.
 _IMPORTERS = [Dataflow(partial(_imported, pools), _BLIND_TO_SHAPES) for pools in (False, True)]
+_NEWER_IMPORTERS = [Dataflow(partial(_imported_with_broadcasts, pools), _BLIND_TO_SHAPES) for pools in (False, True)]
 
 
 def _is_imported_truly(value: Value) -> bool:
@@ -123,6 +140,12 @@ def needs_fixed_sizes(node: Node) -> bool:
     return False
 
 
+def _differ(node: Node, shapes: Sequence[Shape]) -> bool:
+    """Whether the operands' shapes differ, other than along the axis of a Concat."""
+    joined = node["axis"] % node.output.rank if node.op == "Concat" else node.output.rank
+    return len({(*shape[:joined], *shape[joined + 1 :]) for shape in shapes}) > 1
+
+
 @limit(Effect.REFUSED, f"{ARITHMETIC} Concat Max", when=has_free_sizes, until="4.14", evidence=Evidence.INFERRED)
 def mismatch_at_import(node: Node) -> bool:
     """With free dimensions, the importer misjudges whether these operands have one shape."""
@@ -132,12 +155,17 @@ def mismatch_at_import(node: Node) -> bool:
         seen = [imported(operands[0])[::-1] for imported in _IMPORTERS]
         conflicts = any(b not in (1, a) for view in seen for a, b in zip(view, constant.sizes[::-1], strict=False))
         return constant.size > 1 and (conflicts or (looks_whole and constant.rank == operands[0].rank))
-    joined = node["axis"] % node.output.rank if node.op == "Concat" else node.output.rank
-    views = [
-        [value.shape for value in operands],
-        *([imported(v) for v in operands] for imported in _IMPORTERS),
-    ]
-    return any(len({(*shape[:joined], *shape[joined + 1 :]) for shape in view}) > 1 for view in views)
+    views = [[value.shape for value in operands], *([imported(v) for v in operands] for imported in _IMPORTERS)]
+    return any(_differ(node, view) for view in views)
+
+
+@limit(Effect.REFUSED, f"{_BROADCASTS} Concat", when=has_free_sizes, since="4.7", until="4.14")
+def mismatch_after_broadcast(node: Node) -> bool:
+    """At import, arithmetic gives a free dimension the size 1, which then differs from that of another branch."""
+    views = [[imported(value) for value in node.inputs] for imported in _NEWER_IMPORTERS]
+    if node.op == "Concat":
+        return any(_differ(node, view) for view in views)
+    return any(len(set(sizes) - {1}) > 1 for view in views for sizes in _by_axis(view))
 
 
 @limit(
