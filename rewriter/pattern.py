@@ -60,6 +60,10 @@ class Call:
     def inner_calls(self) -> list[Call]:
         return [part for part in self.walk() if isinstance(part, Call)][1:]
 
+    @cached_property
+    def computed_inputs(self) -> list[tuple[int, Call]]:
+        return [(place, part) for place, part in enumerate(self.inputs) if isinstance(part, Call)]
+
     @property
     def names(self) -> set[str]:
         """Every name that a match binds."""
@@ -101,7 +105,6 @@ def _parse(tree: ast.expr) -> Pattern:
         case ast.Subscript(value=inner, slice=ast.Constant(value=int(index))) if isinstance(
             call := _parse(inner), Call
         ):
-            _check_output(call, index)
             return replace(call, output=index)
         case ast.NamedExpr(target=ast.Name(id=name), value=inner) if isinstance(call := _parse(inner), Call):
             return replace(call, name=name)
@@ -112,12 +115,6 @@ def _parse(tree: ast.expr) -> Pattern:
     return Literal(_literal(tree))
 
 
-def _check_output(call: Call, index: int) -> None:
-    for operator in call.operators:
-        if (newest := signature(operator)) and index >= newest.schema.max_output:
-            raise RuleError(f"{operator} has no output {index}; they count from 0")
-
-
 def _literal(tree: ast.expr) -> Any:
     try:
         return ast.literal_eval(tree)
@@ -125,20 +122,27 @@ def _literal(tree: ast.expr) -> Any:
         raise RuleError(f"{ast.unparse(tree)!r} is not a name, a literal or a call of an operator") from None
 
 
+def _text(tree: ast.expr) -> str:
+    return tree.id if isinstance(tree, ast.Name) else ast.unparse(tree)  # Which is slow, and every start pays for it.
+
+
 def _parse_call(tree: ast.Call) -> Call:
-    operators = tuple(name.strip() for name in ast.unparse(tree.func).split("|"))
+    operators = tuple(name.strip() for name in _text(tree.func).split("|"))
     if not all(name.isidentifier() for operator in operators for name in operator.split(".")):
         raise RuleError(f"{ast.unparse(tree.func)!r} is not the name of an operator")
     inputs, more_inputs = tree.args, None
     if inputs and isinstance(last := inputs[-1], ast.Starred):
-        inputs, more_inputs = inputs[:-1], ast.unparse(last.value)
+        inputs, more_inputs = inputs[:-1], _text(last.value)
     keywords = tuple((keyword.arg, _parse(keyword.value)) for keyword in tree.keywords if keyword.arg)
-    more_attributes = next((ast.unparse(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
-    call = Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
-    for operator in operators:
-        if operator != ANYTHING and "." not in operator:
-            _check_against_schema(operator, call)
-    return call
+    more_attributes = next((_text(keyword.value) for keyword in tree.keywords if not keyword.arg), None)
+    return Call(operators, tuple(map(_parse, inputs)), keywords, more_inputs, more_attributes)
+
+
+def check_against_schemas(root: Call) -> None:
+    for call in (root, *root.inner_calls):
+        for operator in call.operators:
+            if operator != ANYTHING and "." not in operator:
+                _check_against_schema(operator, call)
 
 
 def _check_against_schema(operator: str, call: Call) -> None:
@@ -146,6 +150,8 @@ def _check_against_schema(operator: str, call: Call) -> None:
         raise RuleError(f"{operator} is matched under its present name, {RENAMED_OPERATORS[operator]}")
     if (newest := signature(operator)) is None:
         raise RuleError(f"ONNX has no operator {operator!r}{suggest(operator, operator_names())}")
+    if call.output >= newest.schema.max_output:
+        raise RuleError(f"{operator} has no output {call.output}; they count from 0")
     if len(call.inputs) > len(newest.inputs) and not newest.is_variadic:
         raise RuleError(f"{operator} has only the inputs {', '.join(newest.inputs)}")
     for name in (name for name, _ in call.keywords if name not in newest.attributes and name not in newest.inputs):
