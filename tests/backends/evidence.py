@@ -190,7 +190,10 @@ EXAMPLES = {
         image("y = Sum(a, b, x, c)", "float[4,6,3,2] a = {?}, float[6,3,1] b = {?}, float[2] c = {?}", "4,6,3,2"),
         two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}"),
     ],
-    "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
+    "crossed_bounds": [
+        image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13),
+        image("y = Clip(x, low)", "float low = {inf}", opset=13),
+    ],
     "taken_for_a_bias": [
         image("t = Add(x, c) m = MatMul(t, w) y = Add(m, c)", "float[3,3] w = {?}, float[3] c = {?}", "2,3"),
         example("(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"),
@@ -495,6 +498,7 @@ EXAMPLES = {
     "taken_for_layer_norm": [
         idiom("layer_norm", ("Pow(d, two)", "Pow(d, zero)"), constants=", float zero = {0}"),
         idiom("layer_norm", ("Mul(q, gain)", "Mul(q, g)")),
+        idiom("layer_norm", ("Div(d, r)", "Div(z, r)")),
         idiom("layer_norm", ("(x", "(u"), ("m = Reduce", "u = Mul(x, gain) m = Reduce")),
     ],
     "any_sum_taken_for_softmax": [idiom("softmax", ("(e) y", "(z) y"))],
@@ -519,7 +523,10 @@ EXAMPLES = {
         example("(float[2,3] x) => (t, y) { c = Constant<value = float {2}>() t = Mul(x, c) y = Cast<to = 1>(t) }"),
     ],
     "cast_after_gather": [with_constant_nodes(idiom("cast", outputs=outputs)) for outputs in ("y", "y, p")],
-    "slices_taken_for_attention": [idiom("sliced_attention", ("axis = -1", "axis = 1"))],
+    "slices_taken_for_attention": [
+        idiom("sliced_attention", ("axis = -1", "axis = 1")),
+        idiom("sliced_attention", ("q1 = Slice(a", "b = Sigmoid(a) q1 = Slice(b")),
+    ],
     "taken_for_attention": [
         idiom("attention", ("axis = -1", "axis = 2")),
         idiom("attention", ("heads", "inferred"), constants=", int64[4] inferred = {1, 4, -1, 2}"),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import onnx
 
 from ...dims import Dim, Shape
 from ...extents import extent, may_be_infinite
@@ -15,10 +14,6 @@ from .operators import REDUCTIONS
 from .tensors import adds_scalar, live_inputs
 
 ARITHMETIC = "Add Div Mul Sub Sum"
-
-
-def is_from_pytorch(model: onnx.ModelProto) -> bool:
-    return model.producer_name == "pytorch"
 
 
 def constant_operand(node: Node) -> Value | None:
@@ -307,7 +302,10 @@ def broadcast_among_many(node: Node) -> bool:
 @limit(Effect.REFUSED, "Clip", since="4.7")
 def crossed_bounds(node: Node) -> bool:
     """Clip fails if its lower bound lies above its upper, so the two must be known not to."""
-    return bool(node["min"] and node["max"] and extent(node["min"]).high > extent(node["max"]).low)
+    low, high = node["min"], node["max"]
+    if low and high:
+        return extent(low).high > extent(high).low
+    return bool((low and extent(low).low == math.inf) or (high and extent(high).high == -math.inf))
 
 
 @limit(Effect.WRONG, "Gelu", since="4.8", until="4.14")

@@ -63,7 +63,7 @@ def _sole_source(value: Value) -> Node | None:
 def _absorbers(value: Value) -> list[Node]:
     """Those that may absorb an affine reader: the source, and what has absorbed the source in turn."""
     chain: list[Node] = []
-    while (node := _sole_source(value)) and len(chain) < 16:
+    while (node := _sole_source(value)) and len(chain) < _LONGEST_BLOCK:
         chain.append(node)
         if not (_is_blank(node) or _is_affine(node)):
             break

@@ -80,7 +80,8 @@ def taken_for_tanh_gelu(value: Value, reader: Node) -> bool:
 @limit(Effect.WRONG, "Add", scope=Scope.EDGE, since="4.8")
 def taken_for_layer_norm(value: Value, reader: Node) -> bool:
     """Whatever has the operators of a LayerNormalization is taken for one, whatever its axes, power and weights."""
-    if not _resembles(value, reader, "(_ - ReduceMean(_, ...)) / Sqrt(ReduceMean(_ ** _, ...) + _) * _ + _"):
+    loose, difference = "{} / Sqrt(ReduceMean({} ** _, ...) + _) * _ + _", "(_ - ReduceMean(_, ...))"
+    if not _resembles(value, reader, loose.format(difference, "_"), loose.format("_", difference)):
         return False
     centred = "(x - ReduceMean(x, c_axes))"
     exact = f"{centred} / Sqrt(ReduceMean({centred} ** 2, c_axes) + c_epsilon) * c_gain + c_bias"
@@ -191,8 +192,8 @@ def cast_after_gather(value: Value, reader: Node) -> bool:
 
 @limit(Effect.WRONG, "Div", scope=Scope.EDGE, since="4.10")
 def slices_taken_for_attention(value: Value, reader: Node) -> bool:
-    """Slices of one projection are taken for PyTorch's attention, whatever their order and the axes that follow."""
-    part = "Slice(Transpose(_, ...) @ _ + _, ...)"
+    """Slices are taken for PyTorch's attention, whatever is sliced, in whatever order and with whatever axes after."""
+    part = "Slice(_, ...)"
     return _resembles(value, reader, f"Transpose({part}, ...) / _", f"Transpose(Reshape({part}, ...), ...) / _")
 
 

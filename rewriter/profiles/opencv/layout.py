@@ -79,22 +79,23 @@ def slice_bounds(node: Node) -> bool:
     return bool(axes != list(range(axes[0], axes[-1] + 1)) or axes[0] < 0 or (node["starts"].data < 0).any())
 
 
+def _has_unreadable_parts(split: Node) -> bool:
+    shapes = [part.shape for part in split.outputs]
+    return len(shapes) < 2 or any(0 in shape for shape in shapes) or (len(set(shapes)) > 1 and not split["split"])
+
+
 @limit(Effect.WRONG, "Split", until="4.7")
 def split_form(node: Node) -> bool:
     """Split makes two parts or equal ones, along an axis that is spelt out, with the sizes as an attribute."""
     if not node.writes("axis") or (node.is_verbatim and node["axis"] < 0) or (node["split"] and node.opset >= 13):
         return True
-    if any(0 in part.shape for part in node.outputs):
-        return True
-    is_even = len({part.shape for part in node.outputs}) == 1
-    return len(node.outputs) < 2 or not (is_even or (len(node.outputs) == 2 and node["split"]))
+    return _has_unreadable_parts(node) or (len(node.outputs) > 2 and len({part.shape for part in node.outputs}) > 1)
 
 
 @limit(Effect.REFUSED, "Split", since="4.8", until="4.14")
 def split_parts(node: Node) -> bool:
     """Split makes two or more parts, none of them empty, which are equal unless their sizes are given."""
-    is_even = len({part.shape for part in node.outputs}) == 1
-    return len(node.outputs) < 2 or any(0 in part.shape for part in node.outputs) or not (is_even or node["split"])
+    return _has_unreadable_parts(node)
 
 
 @limit(Effect.REFUSED, "Pad", until="4.14")

@@ -10,7 +10,7 @@ from ...spelling import spell, written_inputs
 from ...target import Effect, limit
 from .operators import COMPARISONS
 
-_MOVES = frozenset("""Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze""".split())
+_MOVES = frozenset("Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
 _TAKE_INTEGERS = frozenset(
     f"""{COMPARISONS} Add And ArgMax ArgMin Expand Gather IsInf IsNaN Max Min Mul Not Or ScatterND Sub Tile TopK Unique

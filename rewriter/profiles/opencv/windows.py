@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import onnx
+
 from ...dataflow import Dataflow
 from ...dims import Dim
 from ...graph import Node, Value
 from ...target import Effect, limit
 from ...windows import overhang, padding, spans
-from .arithmetic import is_from_pytorch
 from .operators import operators_in
 
 _POOLS = "AveragePool MaxPool"
@@ -77,13 +78,17 @@ def pool_indices(node: Node) -> bool:
     return len(node.outputs) > 1
 
 
-@limit(Effect.WRONG, "AveragePool", when=is_from_pytorch)
+def _is_from_pytorch(model: onnx.ModelProto) -> bool:
+    return model.producer_name == "pytorch"
+
+
+@limit(Effect.WRONG, "AveragePool", when=_is_from_pytorch)
 def padding_counted(node: Node) -> bool:
     """In a model from PyTorch, the padding always counts towards the average."""
     return not node["count_include_pad"] and any(node["pads"])
 
 
-@limit(Effect.WRONG, "AveragePool", when=lambda model: not is_from_pytorch(model), until="4.14")
+@limit(Effect.WRONG, "AveragePool", when=lambda model: not _is_from_pytorch(model), until="4.14")
 def padding_not_counted(node: Node) -> bool:
     """Except in a model from PyTorch, the padding never counts towards the average."""
     return bool(node["count_include_pad"]) and any(node["pads"])
