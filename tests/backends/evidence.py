@@ -519,6 +519,9 @@ EXAMPLES = {
     ],
     "taken_for_group_norm": [idiom("group_norm", ("(b, g)", "(b, gain)"))],
     "cast_after_constant_product": [
+        example(
+            "(float[2,3] x) => (u, y) { c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Cast<to = 1>(u) }"
+        ),
         image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)"),
         example("(float[2,3] x) => (t, y) { c = Constant<value = float {2}>() t = Mul(x, c) y = Cast<to = 1>(t) }"),
     ],

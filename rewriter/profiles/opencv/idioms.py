@@ -179,6 +179,8 @@ def taken_for_a_bias(value: Value, reader: Node) -> bool:
 def cast_after_constant_product(value: Value, reader: Node) -> bool:
     """A Mul by a Constant node is merged into a Cast after it, even if others read it too."""
     source = value.producer
+    while source and source.op == "Cast":  # The Mul has by then taken its place.
+        source = source.inputs[0].producer
     factors = [operand.producer for operand in source.inputs] if source and source.op == "Mul" else []
     return any(factor and factor.op == "Constant" for factor in factors) and (value.uses > 1 or value.is_output)
 
