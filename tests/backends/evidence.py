@@ -32,7 +32,12 @@ def resize(attributes, scale=2.0, shape="1,2,5,6"):
     )
 
 
+def depthwise(attributes, shape):
+    return image(f"y = Conv<kernel_shape = [3, 3], group = 2, {attributes}>(x, w)", "float[2,1,3,3] w = {?}", shape)
+
+
 CONV = "Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
+DOUBLED = 'Resize<mode = "nearest", nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">'
 KERNEL = "float[2,2,3,3] w = {?}"
 NORM = "float[2] s = {?}, float[2] o = {?}, float[2] m = {?}, float[2] v = {?}"
 SLICE = "int64[{n}] starts = {{{0}}}, int64[{n}] ends = {{{1}}}, int64[{n}] axes = {{{2}}}, int64[{n}] steps = {{{3}}}"
@@ -114,6 +119,7 @@ EXAMPLES = {
     "relu_of_infinity": [image("t = Add(x, c) y = Relu(t)", "float[2,2] c = {0, -inf, 0, 0}", "2,2")],
     "elu_alpha": [image("y = Elu<alpha = 2.0>(x)")],
     "default_alpha": [image("y = LeakyRelu(x)"), image("y = LRN<size = 3>(x)")],
+    "negative_threshold": [image("y = Shrink<lambd = -1.0, bias = 2.0>(x)")],
     "slope_axis": [
         image("t = MatMul(x, w) y = PRelu(t, c)", "float[3,4] w = {?}, float[1,1,1,4] c = {?}", "2,4,5,3"),
         image("y = PRelu(x, c)", "float[4] c = {?}", "1,4,3,4"),
@@ -140,7 +146,12 @@ EXAMPLES = {
         image("y = ReduceMean<axes = [0, 1, 3]>(x)", shape="3,2,4,5"),
         image("y = ReduceL2<axes = [0]>(x)"),
     ],
-    "layer_weights": [image("y = LayerNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=17)],
+    "layer_weights": [
+        image("y = LayerNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=17),
+        image("y = RMSNormalization<axis = 2>(x, s)", "float[6] s = {?}", opset=23),
+    ],
+    "groups_of_a_matrix": [image("y = GroupNormalization<num_groups = 1>(x, s, o)", NORM, "3,2", opset=21)],
+    "bias_times_zero": [image("y = Gemm<beta = 0.0>(x, w, c)", "float[3,4] w = {?}, float[4] c = {?}", "2,3")],
     "instance_batch": [
         image(
             "y = InstanceNormalization<epsilon = 0.001>(x, s, o)",
@@ -179,7 +190,10 @@ EXAMPLES = {
         image("y = Sum(a, b, x, c)", "float[4,6,3,2] a = {?}, float[6,3,1] b = {?}, float[2] c = {?}", "4,6,3,2"),
         two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}"),
     ],
-    "crossed_bounds": [image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13)],
+    "crossed_bounds": [
+        image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13),
+        image("y = Clip(x, low)", "float low = {inf}", opset=13),
+    ],
     "taken_for_a_bias": [
         image("t = Add(x, c) m = MatMul(t, w) y = Add(m, c)", "float[3,3] w = {?}, float[3] c = {?}", "2,3"),
         example("(float[3,2] x) => (t, y) <float[2,1] w = {?}, float[3,1] c = {?}> { t = MatMul(x, w) y = Add(c, t) }"),
@@ -219,6 +233,7 @@ EXAMPLES = {
     "gelu_approximation": [
         image('n = Abs(x) t = Sub(c, n) y = Gelu<approximate = "tanh">(t)', "float c = {-2}", opset=20)
     ],
+    "equal_booleans": [example("(bool[2,3] a, bool[2,3] b) => (y) { y = Equal(a, b) }", 13)],
     "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
     "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],
     "early_free_sizes": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
@@ -231,7 +246,18 @@ EXAMPLES = {
         two("n = ReduceL2<axes = [1]>(a) y = Div(b, n)", "2,6", "2,6"),
         image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)"),
     ],
-    "negative_scale_before_softmax": [image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13)],
+    "scale_before_softmax": [
+        image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13),
+        image("t = Mul(x, c) u = Transpose<perm = [0, 1]>(t) y = Softmax(u)", "float c = {-90}", "2,4", opset=13),
+        image("t = Mul(x, c) y = Softmax<axis = 1>(t)", "float[1,1,1] c = {2}", "2,4", opset=13),
+    ],
+    "bias_for_each_row": [
+        image(
+            "a = Gemm(x, w, c) b = Gemm(x, v, c) y = Mul(a, b)",
+            "float[3,4] w = {?}, float[3,4] v = {?}, float[4,1] c = {?}",
+            "4,3",
+        )
+    ],
     "blocked_convolution": [
         image(
             "t = Conv<kernel_shape = [3]>(x, w) y = InstanceNormalization(t, s, s)",
@@ -240,13 +266,13 @@ EXAMPLES = {
             opset=17,
         )
     ],
-    "flat_depthwise": [
+    "window_on_constants": [
         image(
-            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
-            "float[2,1,3,3] w = {?}",
-            "2,2,1,75",
+            f'r = Clip(c, "", top) t = {window} y = Mul(x, t)', f"float[1,2,5,6] c = {{?}}, float top = {{1}}, {KERNEL}"
         )
+        for window in (f"{CONV}(r, w)", "MaxPool<kernel_shape = [1, 1]>(r)")
     ],
+    "flat_depthwise": [depthwise("pads = [1, 1, 1, 1]", "2,2,1,75")],
     "no_infinity_sought": [image("y = IsInf<detect_negative = 0, detect_positive = 0>(x)")],
     # Layout
     "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
@@ -317,6 +343,10 @@ EXAMPLES = {
         ),
         image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x, w)', KERNEL),
     ],
+    "automatic_padding_with_gaps": [
+        image('y = Conv<kernel_shape = [3, 3], strides = [4, 1], auto_pad = "SAME_UPPER">(x, w)', KERNEL),
+        image('y = MaxPool<kernel_shape = [3, 3], strides = [4, 1], auto_pad = "SAME_UPPER">(x)'),
+    ],
     "uneven_padding": [
         image(f"y = {op}<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL) for op in ("Conv", "ConvTranspose")
     ],
@@ -337,6 +367,12 @@ EXAMPLES = {
     "nearest_sampling": [
         resize('mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "asymmetric"')
     ],
+    "nearest_by_rounded_step": [
+        resize('mode = "nearest", nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"', 1.3),
+        resize(
+            'mode = "nearest", nearest_mode = "ceil", coordinate_transformation_mode = "align_corners"', 7, "1,1,15,15"
+        ),
+    ],
     "linear_sampling": [
         image('y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 3.0]>(x)', opset=8),
         resize('mode = "linear", coordinate_transformation_mode = "half_pixel"'),
@@ -350,13 +386,9 @@ EXAMPLES = {
         )
     ],
     "volume": [image("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", shape="1,2,3,3,3")],
-    "narrow_depthwise": [
-        image(
-            "y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w)",
-            "float[2,1,3,3] w = {?}",
-            "1,2,1,6",
-        )
-    ],
+    "narrow_depthwise": [depthwise("pads = [1, 1, 1, 1]", "1,2,1,6")],
+    "dilated_depthwise": [depthwise("pads = [1, 1, 1, 1], dilations = [2, 2]", "1,2,9,24")],
+    "short_strided_depthwise": [depthwise('auto_pad = "SAME_UPPER", strides = [2, 2]', "1,2,8,8")],
     # Free sizes
     "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
     "pooling_unnamed_sizes": [image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")],
@@ -371,6 +403,20 @@ EXAMPLES = {
     "mismatch_at_import": [
         image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w"),
         image("y = Sub(x, c)", "float[2,5,1] c = {?}", "1,2,h,w"),
+    ],
+    "mismatch_after_broadcast": [
+        image("t = Add(x, x) y = Concat<axis = 1>(t, x)", shape="1,2,h,w"),
+        image("t = Pow(x, two) y = Concat<axis = 1>(t, x)", "float two = {2}", "1,2,h,w"),
+        image(
+            "c = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(x, w) t = Add(c, c) y = Concat<axis = 1>(t, c)",
+            KERNEL,
+            "1,2,h,w",
+        ),
+        image(
+            f"t = Add(x, x) u = {DOUBLED}(t, roi, scales) v = {DOUBLED}(x, roi, scales) y = Add(u, v)",
+            "float[0] roi = {}, float[4] scales = {1, 1, 2, 2}",
+            "1,2,h,w",
+        ),
     ],
     # Neighbours
     "taken_for_hard_swish": [
@@ -397,6 +443,35 @@ EXAMPLES = {
         image(f"r = Relu(x) c = {CONV}(r, w) y = Add(c, r)", KERNEL),
         image(f"r = Relu(x) c = {CONV}(x, w) s = Add(c, r) y = Mul(s, r)", KERNEL),
     ],
+    "residual_after_depthwise": [
+        image(
+            "r = Tanh(x) c = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 2>(x, w) y = Add(c, r)",
+            "float[2,1,3,3] w = {?}",
+        )
+    ],
+    "residual_after_volume": [
+        image(
+            "r = Tanh(x) c = Conv<kernel_shape = [1, 1, 1]>(x, w) y = Add(c, r)",
+            "float[2,2,1,1,1] w = {?}",
+            "1,2,3,4,5",
+        )
+    ],
+    "broadcast_residual": [
+        image(f"r = GlobalMaxPool(x) c = {CONV}(x, w) t = Transpose<perm = [0, 1, 2, 3]>(c) y = Add(t, r)", KERNEL),
+        image(f"r = GlobalAveragePool(x) c = {CONV}(x, w) y = Add(c, r)", KERNEL),
+        image(
+            f"r = Tanh(x) p = GlobalMaxPool(x) c = {CONV}(p, w) n = BatchNormalization(c, s, o, m, v) y = Sum(r, n)",
+            f"{KERNEL}, {NORM}",
+        ),
+    ],
+    "channels_in_blocks": [
+        image("p = MaxPool<kernel_shape = [2]>(x) r = Relu(p) y = InstanceNormalization(r, s, o)", NORM, "1,2,9"),
+        image(
+            "t = ConvTranspose<kernel_shape = [1, 1, 1]>(x, w) y = PRelu(t, c)",
+            "float[2,2,1,1,1] w = {?}, float[2,1,1,1] c = {?}",
+            "1,2,3,4,5",
+        ),
+    ],
     "residual_in_shared_buffer": [
         image(
             f"a = Tanh(x) b = Sigmoid(x) r = Concat<axis = 1>(a, b) c = {CONV}(x, w) y = Add(c, r)",
@@ -406,6 +481,12 @@ EXAMPLES = {
     ],
     "shared_indices": [
         image("a = Gather(x, i) y = Reshape(a, i)", "int64[2] i = {2, 3}", "4,3"),
+    ],
+    "shared_deconvolution_bias": [
+        image(
+            "t = ConvTranspose<kernel_shape = [3, 3]>(x, w, b) n = Neg(t) y = ConvTranspose<kernel_shape = [3, 3]>(n, w, b)",
+            f"{KERNEL}, float[2] b = {{?}}",
+        )
     ],
     "shared_constant": [
         image("t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM),
@@ -417,6 +498,7 @@ EXAMPLES = {
     "taken_for_layer_norm": [
         idiom("layer_norm", ("Pow(d, two)", "Pow(d, zero)"), constants=", float zero = {0}"),
         idiom("layer_norm", ("Mul(q, gain)", "Mul(q, g)")),
+        idiom("layer_norm", ("Div(d, r)", "Div(z, r)")),
         idiom("layer_norm", ("(x", "(u"), ("m = Reduce", "u = Mul(x, gain) m = Reduce")),
     ],
     "any_sum_taken_for_softmax": [idiom("softmax", ("(e) y", "(z) y"))],
@@ -437,11 +519,17 @@ EXAMPLES = {
     ],
     "taken_for_group_norm": [idiom("group_norm", ("(b, g)", "(b, gain)"))],
     "cast_after_constant_product": [
+        example(
+            "(float[2,3] x) => (u, y) { c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Cast<to = 1>(u) }"
+        ),
         image("c = Constant<value = float {2}>() t = Mul(x, c) u = Cast<to = 1>(t) y = Add(t, u)"),
         example("(float[2,3] x) => (t, y) { c = Constant<value = float {2}>() t = Mul(x, c) y = Cast<to = 1>(t) }"),
     ],
     "cast_after_gather": [with_constant_nodes(idiom("cast", outputs=outputs)) for outputs in ("y", "y, p")],
-    "slices_taken_for_attention": [idiom("sliced_attention", ("axis = -1", "axis = 1"))],
+    "slices_taken_for_attention": [
+        idiom("sliced_attention", ("axis = -1", "axis = 1")),
+        idiom("sliced_attention", ("q1 = Slice(a", "b = Sigmoid(a) q1 = Slice(b")),
+    ],
     "taken_for_attention": [
         idiom("attention", ("axis = -1", "axis = 2")),
         idiom("attention", ("heads", "inferred"), constants=", int64[4] inferred = {1, 4, -1, 2}"),
@@ -460,6 +548,7 @@ UNDEFINED = {
     "needs_fixed_sizes",
     "padded_pointwise_deconvolution",
     "reduction_form",
+    "short_strided_depthwise",
     "spatial_rank",
     "taken_for_attention",
     "taken_for_celu",

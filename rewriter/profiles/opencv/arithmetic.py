@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import onnx
 
-from ...dims import Shape
+from ...dims import Dim, Shape
 from ...extents import extent, may_be_infinite
 from ...graph import Node, Value
 from ...target import Effect, Evidence, limit
@@ -15,10 +14,6 @@ from .operators import REDUCTIONS
 from .tensors import adds_scalar, live_inputs
 
 ARITHMETIC = "Add Div Mul Sub Sum"
-
-
-def is_from_pytorch(model: onnx.ModelProto) -> bool:
-    return model.producer_name == "pytorch"
 
 
 def constant_operand(node: Node) -> Value | None:
@@ -123,6 +118,12 @@ def elu_alpha(node: Node) -> bool:
 def default_alpha(node: Node) -> bool:
     """A missing alpha gets another default than ONNX's."""
     return not node.writes("alpha")
+
+
+@limit(Effect.WRONG, "Shrink", since="4.7")
+def negative_threshold(node: Node) -> bool:
+    """Shrink tests its two sides in the other order, which shows where they overlap."""
+    return bool(node["lambd"] < 0)
 
 
 @limit(Effect.WRONG, "PRelu")
@@ -259,7 +260,7 @@ def no_infinity_sought(node: Node) -> bool:
 @limit(Effect.REFUSED, "Max Mean Min Sum", since="4.7", until="4.7")
 def extremum_of_columns(node: Node) -> bool:
     """The last axis of Max, Min and Sum cannot have the size 1."""
-    return node.output.shape[-1:] == (1,)
+    return any(size == 1 or isinstance(size, Dim) for size in node.output.shape[-1:])
 
 
 @limit(Effect.WRONG, "MatMul", since="4.10", until="4.14")
@@ -274,10 +275,22 @@ def layer_statistics(node: Node) -> bool:
     return len(node.outputs) > 1
 
 
-@limit(Effect.REFUSED, "LayerNormalization", since="4.8", until="4.14")
+@limit(Effect.REFUSED, "LayerNormalization RMSNormalization", since="4.8")
 def layer_weights(node: Node) -> bool:
-    """The scale and the bias of a LayerNormalization are not broadcast."""
+    """The scale and the bias of a normalization over the last axes are not broadcast."""
     return any(value.shape != node.inputs[0].shape[node["axis"] :] for value in node.inputs[1:])
+
+
+@limit(Effect.REFUSED, "GroupNormalization", since="4.14")
+def groups_of_a_matrix(node: Node) -> bool:
+    """GroupNormalization needs an axis behind the channels."""
+    return node.inputs[0].rank < 3
+
+
+@limit(Effect.REFUSED, "Gemm", since="4.10", until="4.14")
+def bias_times_zero(node: Node) -> bool:
+    """With a `beta` of 0, a constant bias is not prepared, yet is looked for."""
+    return bool(node["C"] and node["beta"] == 0)
 
 
 @limit(Effect.WRONG, "Max Mean Min Sum", since="4.14")
@@ -289,7 +302,10 @@ def broadcast_among_many(node: Node) -> bool:
 @limit(Effect.REFUSED, "Clip", since="4.7")
 def crossed_bounds(node: Node) -> bool:
     """Clip fails if its lower bound lies above its upper, so the two must be known not to."""
-    return bool(node["min"] and node["max"] and extent(node["min"]).high > extent(node["max"]).low)
+    low, high = node["min"], node["max"]
+    if low and high:
+        return extent(low).high > extent(high).low
+    return bool((low and extent(low).low == math.inf) or (high and extent(high).high == -math.inf))
 
 
 @limit(Effect.WRONG, "Gelu", since="4.8", until="4.14")
@@ -310,6 +326,13 @@ def rounded_quotient(node: Node) -> bool:
 def exponent_with_more_axes(node: Node) -> bool:
     """A single exponent adds no axes to the result, which is then read past its end."""
     return node.inputs[1].size == 1 and node.inputs[1].rank > node.inputs[0].rank
+
+
+@limit(Effect.WRONG, "Gemm", since="5")
+def bias_for_each_row(node: Node) -> bool:
+    """Gemms of one input are merged, which takes a square result's bias for each row as one for each column."""
+    bias, columns = node["C"], node.output.shape[-1]
+    return bool(bias and bias.is_constant and columns != 1 and bias.shape == (columns, 1))
 
 
 @limit(Effect.UNTESTED, "Gemm", evidence=Evidence.INFERRED)

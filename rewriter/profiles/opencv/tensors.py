@@ -10,7 +10,7 @@ from ...spelling import spell, written_inputs
 from ...target import Effect, limit
 from .operators import COMPARISONS
 
-_MOVES = frozenset("""Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze""".split())
+_MOVES = frozenset("Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
 _TAKE_INTEGERS = frozenset(
     f"""{COMPARISONS} Add And ArgMax ArgMin Expand Gather IsInf IsNaN Max Min Mul Not Or ScatterND Sub Tile TopK Unique
@@ -137,6 +137,12 @@ def rank_on_the_oldest(node: Node) -> bool:
     if node.op == "BatchNormalization":
         return node.output.rank not in (2, 4)
     return node.output.rank > 4 and len(live_inputs(node)) > 1
+
+
+@limit(Effect.REFUSED, "Equal", since="5")
+def equal_booleans(node: Node) -> bool:
+    """Equal compares only numbers."""
+    return node.inputs[0].dtype == np.bool_
 
 
 @limit(Effect.REFUSED, since="5")
