@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -56,8 +57,7 @@ def with_leading_axes_taken_off(
     """With a Reshape behind each rank-3 input that lacks one, so that the run shows what C++ would get."""
     if not any(_needs_leading_axis(array, release) for array in feed.values()):
         return model
-    parsed, copy = Model(model), onnx.ModelProto()
-    copy.CopyFrom(model)
+    parsed, copy = Model(model), deepcopy(model)
     for value in parsed.inputs:
         if _needs_leading_axis(feed[value.name], release) and rank_three_input.is_exceeded(value):
             shape, inner = parsed.names.fresh("shape"), parsed.names.fresh("input")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...extents import extent
 from ...graph import Node, Value
-from ...spelling import spell, written_inputs
+from ...spelling import written_inputs
 from ...target import Effect, limit
 from .operators import COMPARISONS
 
@@ -44,8 +44,7 @@ def live_parameter(node: Node) -> bool:
 @limit(Effect.REFUSED, until="4.14")
 def absent_input(node: Node) -> bool:
     """An optional input cannot be left out by an empty name."""
-    written = written_inputs(node) if node.is_verbatim else spell(node, node.opset).inputs
-    return any(value.is_absent for value in (*written, *node.outputs))
+    return any(value.is_absent for value in (*written_inputs(node), *node.outputs))
 
 
 def _is_half_at_an_end(node: Node) -> bool:
