@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 
 import rewriter
-from rewriter.backend import Backend
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
-from rewriter.verification import Reference
+from rewriter.ir.model import Pins
+from rewriter.verification.backend import Backend
+from rewriter.verification.reference import Reference
 from tests.backends.releases import python_of
 
 from . import models

@@ -1,9 +1,9 @@
 """On a backend that holds integers as floats, finds the inputs for which no integer is rounded."""
 
 from rewriter import Node
-from rewriter.extents import SMALLEST_USEFUL_BOUND, extents_assuming
-from rewriter.graph import Graph
-from rewriter.job import Job
+from rewriter.engine.job import Job
+from rewriter.ir.extents import SMALLEST_USEFUL_BOUND, extents_assuming
+from rewriter.ir.graph import Graph
 
 
 def run(graph: Graph, job: Job) -> int:

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from rewriter import Node, Value
-from rewriter.extents import LARGEST_EXACT_INTEGER, SMALLEST_USEFUL_BOUND, extent, extents_assuming
-from rewriter.graph import Graph
-from rewriter.job import Job
+from rewriter.engine.job import Job
+from rewriter.ir.extents import LARGEST_EXACT_INTEGER, SMALLEST_USEFUL_BOUND, extent, extents_assuming
+from rewriter.ir.graph import Graph
 from rewriter.reports import some_of
 
 

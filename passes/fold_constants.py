@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rewriter import Node, Value
+from rewriter.engine.job import Job, is_in_vain
 from rewriter.errors import Declined
-from rewriter.folding import MAX_OPTIONAL_BYTES, fold, is_foldable
-from rewriter.graph import Graph
-from rewriter.inference import sweep
-from rewriter.inlining import inline_known_branch
-from rewriter.job import Job, is_in_vain
+from rewriter.ir.folding import MAX_OPTIONAL_BYTES, fold, is_foldable
+from rewriter.ir.graph import Graph
+from rewriter.ir.inference import sweep
+from rewriter.language.inlining import inline_known_branch
 
 
 def run(graph: Graph, job: Job) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import onnx
 
 from rewriter import InvalidModelError
-from rewriter.graph import Graph
-from rewriter.inference import sweep
-from rewriter.inlining import inline_call
-from rewriter.job import MAX_GRAPH_NODES, Job
-from rewriter.scopes import subgraphs
+from rewriter.engine.job import MAX_GRAPH_NODES, Job
+from rewriter.ir.graph import Graph
+from rewriter.ir.inference import sweep
+from rewriter.language.inlining import inline_call
+from rewriter.protos.scopes import subgraphs
 
 MAX_NESTING = 64
 

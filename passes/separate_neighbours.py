@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from rewriter import Node, Value, op
+from rewriter.engine.job import Job
 from rewriter.errors import Declined
-from rewriter.graph import Graph
-from rewriter.job import Job
+from rewriter.ir.graph import Graph
 from rewriter.target import Scope, Target
 
 _SEPARATORS: tuple[Callable[[Value], Value], ...] = (

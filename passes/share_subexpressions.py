@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 
 from rewriter import Node, Value
-from rewriter.folding import RANDOM
-from rewriter.graph import Graph
-from rewriter.inference import frozen_attributes, sweep
-from rewriter.job import Job
+from rewriter.engine.job import Job
+from rewriter.ir.folding import RANDOM
+from rewriter.ir.graph import Graph
+from rewriter.ir.inference import frozen_attributes, sweep
 
 _MAX_COMPARED_ELEMENTS = 4096  # Larger constants count as equal only if they are one tensor.
 

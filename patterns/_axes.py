@@ -6,8 +6,8 @@ from itertools import groupby
 import numpy as np
 
 from rewriter import Array, Value, op, require
-from rewriter.dims import Dim, Shape, Size, product
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import Dim, Shape, Size, product
+from rewriter.protos.weights import require_constant_size
 
 VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"  # For patterns.
 TO_THE_END = 2**63 - 1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rewriter import Array, Value, op, require
-from rewriter.dims import product
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import product
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import move_axis, reshape
 from ._numbers import cast, from_the_front, one_hot, require_countable

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Array, Value, op, require
-from rewriter.extents import LARGEST_EXACT_INTEGER, extent, is_masked
+from rewriter.ir.extents import LARGEST_EXACT_INTEGER, extent, is_masked
 
 from ._axes import at_run_time, expand, lying_along
 

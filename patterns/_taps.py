@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Array, Value, require
-from rewriter.weights import require_constant_size
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import concat, move_axis, narrow
 from ._numbers import is_finite

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.extents import extent
+from rewriter.ir.extents import extent
 
 _STEPS = ("Add", "Sub", "Mul", "Div")
 _STEP = f"({' | '.join(_STEPS)})"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.extents import extent, limits_of
+from rewriter.ir.extents import extent, limits_of
 
 from ._numbers import as_float, require_float32, step, truncated
 

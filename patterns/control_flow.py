@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Value, op, require, rule
-from rewriter.builder import steps_within_limit
-from rewriter.inlining import inline_known_branch, inline_subgraph
+from rewriter.language.builder import steps_within_limit
+from rewriter.language.inlining import inline_known_branch, inline_subgraph
 
 from ._axes import concat, element, narrow, reshape
 from ._unrolling import MAX_STEPS, require_few_steps

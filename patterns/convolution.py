@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.dims import product
-from rewriter.weights import require_constant_size
-from rewriter.windows import padding, spans
+from rewriter.ir.dims import product
+from rewriter.ir.windows import padding, spans
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import concat, pad, pad_axis, per_channel, reshape, take_range, with_length
 

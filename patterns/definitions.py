@@ -1,7 +1,7 @@
 """Operators that ONNX itself defines by others."""
 
 from rewriter import Node, Value, require, rule
-from rewriter.inlining import inline_definition
+from rewriter.language.inlining import inline_definition
 
 
 @rule("_(*_, **_)", stage="fallback")

@@ -3,7 +3,7 @@
 import math
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.extents import extent
+from rewriter.ir.extents import extent
 
 from ._axes import is_uniform, narrow, pad, reshape
 from ._numbers import ATANH_OF_ERF, as_float, nearest_whole, odd_polynomial, require_float32, step

@@ -5,8 +5,8 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.dims import Shape, product
-from rewriter.extents import may_be_infinite
+from rewriter.ir.dims import Shape, product
+from rewriter.ir.extents import may_be_infinite
 
 from ._axes import at_run_time, expand, is_uniform, pad_axis, padded_shape, reshape
 from ._numbers import is_finite

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.dims import Shape
-from rewriter.extents import may_be_infinite
-from rewriter.shapes import slice_ranges
-from rewriter.weights import require_constant_size
-from rewriter.windows import padding, spans
+from rewriter.ir.dims import Shape
+from rewriter.ir.extents import may_be_infinite
+from rewriter.ir.shapes import slice_ranges
+from rewriter.ir.windows import padding, spans
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import narrow
 

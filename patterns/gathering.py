@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.dims import product
+from rewriter.ir.dims import product
 
 from ._axes import concat, expand, move_axis, narrow, reshape, take_range, with_length
 from ._indices import (

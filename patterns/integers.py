@@ -3,8 +3,8 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.extents import extent
-from rewriter.schemas import signature
+from rewriter.ir.extents import extent
+from rewriter.protos.schemas import signature
 
 from ._numbers import as_float, is_power_of_two, require_float32, true_quotient, truncated
 

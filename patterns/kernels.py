@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.windows import overhang, padding
+from rewriter.ir.windows import overhang, padding
 
 from ._axes import concat, narrow, pad_axis, reshape, take_range, transpose, with_length
 

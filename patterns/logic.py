@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.extents import extent
+from rewriter.ir.extents import extent
 
 from ._axes import expand, padded_shape
 from ._numbers import LARGEST, as_float, cast, equals, is_finite, magnified, overflowed, step

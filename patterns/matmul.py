@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.dims import product
+from rewriter.ir.dims import product
 
 from ._axes import at_run_time, concat, move_axis, narrow, reshape, transpose
 from ._compact import MAX_LENGTH, is_long, merged

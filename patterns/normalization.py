@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.dims import Size, product
+from rewriter.ir.dims import Size, product
 
 from ._axes import expand, move_axis, pad_axis, per_channel, reshape
 from ._numbers import biased, step

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.windows import overhang, padding, spans
+from rewriter.ir.windows import overhang, padding, spans
 
 from ._axes import pad, take_range
 

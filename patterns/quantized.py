@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.builder import current_site
-from rewriter.dims import product
-from rewriter.extents import limits_of
+from rewriter.ir.dims import product
+from rewriter.ir.extents import limits_of
+from rewriter.language.builder import current_site
 
 from ._axes import lying_along, reshape
 from ._numbers import cast, require_float32, step, true_quotient

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.builder import Operator, emit
-from rewriter.dims import product
-from rewriter.extents import LARGEST_EXACT_INTEGER, extent
-from rewriter.graph import Absent
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import product
+from rewriter.ir.extents import LARGEST_EXACT_INTEGER, extent
+from rewriter.ir.graph import Absent
+from rewriter.language.builder import Operator, emit
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import lying_along, move_axis, reshape
 from ._numbers import as_float, biased, require_float32

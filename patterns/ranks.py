@@ -11,8 +11,8 @@ from itertools import combinations, pairwise, permutations
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.dims import Shape, Size, product
-from rewriter.shapes import slice_ranges
+from rewriter.ir.dims import Shape, Size, product
+from rewriter.ir.shapes import slice_ranges
 
 from ._axes import concat, expand, narrow, padded_shape, reshape, runs, take_range, transpose, with_length
 from ._compact import MAX_RANK, is_addressable, is_bulky, is_compact, is_long, merged

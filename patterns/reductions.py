@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Node, Value, op, require, rule
-from rewriter.dims import product
+from rewriter.ir.dims import product
 
 from ._axes import concat, narrow, pad_axis, reshape, runs
 

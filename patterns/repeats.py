@@ -3,9 +3,9 @@
 import numpy as np
 
 from rewriter import Node, Value, require, rule
-from rewriter.dims import product
-from rewriter.folding import MAX_OPTIONAL_BYTES
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import product
+from rewriter.ir.folding import MAX_OPTIONAL_BYTES
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import around, concat, expand, padded_shape, reshape, runs, with_length
 

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.windows import resize_factors, resize_rows, sampled_positions
+from rewriter.ir.windows import resize_factors, resize_rows, sampled_positions
 
 from ._axes import around, expand, lying_along, reshape, with_length
 from ._taps import weighted_sums

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.extents import LARGEST_EXACT_INTEGER, extent
+from rewriter.ir.extents import LARGEST_EXACT_INTEGER, extent
 
 from ._numbers import is_power_of_two, require_float32, rounded, step, true_quotient
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter import Value, op, require, rule
-from rewriter.dims import product
-from rewriter.shapes import entries_of
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import product
+from rewriter.ir.shapes import entries_of
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import move_axis, narrow, reshape, transpose
 from ._numbers import cast, polynomial, require_float32

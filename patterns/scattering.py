@@ -3,8 +3,8 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.dims import product
-from rewriter.weights import require_constant_size
+from rewriter.ir.dims import product
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import concat, move_axis, narrow, reshape, with_length
 from ._indices import MAX_STRETCHES, element_choices, element_positions, row_numbers

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.weights import require_constant_size
+from rewriter.protos.weights import require_constant_size
 
 from ._axes import reshape, transpose
 

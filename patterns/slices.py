@@ -5,9 +5,9 @@ from itertools import accumulate
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.dims import Size, product
-from rewriter.extents import may_be_infinite
-from rewriter.shapes import slice_ranges
+from rewriter.ir.dims import Size, product
+from rewriter.ir.extents import may_be_infinite
+from rewriter.ir.shapes import slice_ranges
 
 from ._axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
 

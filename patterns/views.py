@@ -3,8 +3,8 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.builder import current_site
-from rewriter.dims import product
+from rewriter.ir.dims import product
+from rewriter.language.builder import current_site
 
 from ._axes import VIEW, at_run_time, is_mere_view, reshape, runs, spelt_shape, transpose
 from ._numbers import as_float, cast

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rewriter import Node, Value, rebuild, require, rule
-from rewriter.windows import overhang, padding, spans
+from rewriter.ir.windows import overhang, padding, spans
 
 from ._axes import narrow, reshape
 

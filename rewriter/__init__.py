@@ -1,8 +1,7 @@
 """Rewrites ONNX graphs so that models fit restricted backends."""
 
 from .api import check, inspect, probe, rewrite, rules, split, targets, verify, why
-from .builder import op, rebuild
-from .editing import GraphEditor, graph_pass
+from .engine.editing import GraphEditor, graph_pass
 from .errors import (
     InvalidModelError,
     RewriterError,
@@ -12,9 +11,10 @@ from .errors import (
     VerificationError,
     require,
 )
-from .graph import Array, Node, Value
+from .ir.graph import Array, Node, Value
+from .language.builder import op, rebuild
+from .language.rewriting import rule
 from .profiles import find_target
-from .rewriting import rule
 from .target import Effect, Evidence, Scope, Target, limit
 
 __all__ = [

@@ -12,27 +12,27 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from .backend import DEFAULT_TIMEOUT
-from .blame import blaming
+from .engine.explaining import explain_rule
 from .errors import UsageError
-from .explaining import explain_rule
-from .feeds import FeedSource
-from .files import ModelFile, ModelSource, load, load_connected
 from .fitting import check_file, fit_file
-from .library import RuleSource, builtin_rules, installed_steps, named, read_steps
-from .naming import read_renaming
+from .ir.pins import read_pins
+from .language.library import RuleSource, builtin_rules, installed_steps, named, read_steps
+from .language.rewriting import Rule
 from .options import read_request
-from .pins import read_pins
 from .profiles import TargetSource, builtin_targets
+from .protos.files import ModelFile, ModelSource, load, load_connected
+from .protos.renaming import read_renaming
+from .protos.summary import summarize
+from .protos.weights import embed_all
 from .reports import CheckReport, Explanation, ModelSummary, RewriteReport, Verification
-from .rewriting import Rule
-from .summary import summarize
 from .target import Target
-from .weights import embed_all
+from .verification import DEFAULT_TIMEOUT
+from .verification.blame import blaming
+from .verification.feeds import FeedSource
 
 if TYPE_CHECKING:
-    from .parts import Split
     from .probing.probe import ProbeReport
+    from .splitting.parts import Split
 
 PROBE_TIMEOUT = 120.0
 
@@ -121,7 +121,7 @@ def split(
     The core lies between the tensors or nodes named in `inputs` and `outputs`. Without those, it is the
     largest that can be made to fit the target. The parts are written into the folder `output`, if given.
     """
-    from .splitting import split_file
+    from .splitting.planning import split_file
 
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)

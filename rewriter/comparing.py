@@ -9,21 +9,21 @@ from pathlib import Path
 
 import onnx
 
-from .backend import Backend, BackendFailure
-from .blame import blaming
 from .errors import InvalidModelError, UsageError
-from .feeds import FeedSource, feed_for, save_feed
-from .files import ModelFile, ModelSource, load_connected
-from .locating import Locator
-from .model import Pins
-from .naming import with_names_of
-from .parts import is_manifest, load_parts, verify_chain
-from .pins import declared_sizes
+from .ir.model import Pins
+from .ir.pins import declared_sizes
+from .protos.files import ModelFile, ModelSource, load_connected
+from .protos.renaming import with_names_of
+from .protos.saving import write_model
+from .protos.scopes import fed_inputs
 from .reports import Verification
 from .runtime import RuntimeRefusal, forgiving_session
-from .saving import write_model
-from .scopes import fed_inputs
-from .verification import Reference, verify_on_runtime
+from .splitting.parts import is_manifest, load_parts, verify_chain
+from .verification.backend import Backend, BackendFailure
+from .verification.blame import blaming
+from .verification.feeds import FeedSource, feed_for, save_feed
+from .verification.locating import Locator
+from .verification.reference import Reference, verify_on_runtime
 
 
 def compare(

@@ -12,24 +12,24 @@ from pathlib import Path
 
 import onnx
 
-from .analysis import find_blockers
-from .audit import Audit, RuleAtFault
-from .driver import ANY_BACKEND, Outcome, Request, fit
+from .engine.analysis import find_blockers
+from .engine.driver import ANY_BACKEND, Outcome, Request, fit
 from .errors import UnsupportedModelError, VerificationError
-from .feeds import FeedSource
-from .files import ModelFile, file_format
-from .model import Pins
-from .naming import rename_interface
+from .ir.model import Pins
+from .language.rewriting import Exactness
 from .progress import announce
-from .quantization import is_quantized
+from .protos.files import ModelFile, file_format
+from .protos.quantization import is_quantized
+from .protos.renaming import rename_interface
+from .protos.saving import Transaction, save
+from .protos.versions import default_opset
+from .protos.weights import Span, weight_bytes
 from .reports import Blocker, CheckReport, RewriteReport, Verification, explain
-from .rewriting import Exactness
 from .runtime import RuntimeRefusal
-from .saving import Transaction, save
 from .target import Target
-from .verification import Reference, verify_on_runtime
-from .versions import default_opset
-from .weights import Span, weight_bytes
+from .verification.audit import Audit, RuleAtFault
+from .verification.feeds import FeedSource
+from .verification.reference import Reference, verify_on_runtime
 
 _WORTH_COLLECTING = 128 << 20  # Bytes of weights.
 _MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.

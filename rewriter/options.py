@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .driver import ANY_BACKEND, Request
+from .engine.driver import ANY_BACKEND, Request
 from .errors import UsageError
-from .files import ModelFile
-from .library import OPTIONAL_PASSES, RuleSource, builtin_rules, installed_steps, named, read_steps
-from .pins import read_pins
+from .ir.pins import read_pins
+from .language.library import OPTIONAL_PASSES, RuleSource, builtin_rules, installed_steps, named, read_steps
+from .language.rewriting import Exactness
 from .profiles import TargetSource, find_target
-from .rewriting import Exactness
-from .schemas import NEWEST_OPSET
+from .protos.files import ModelFile
+from .protos.schemas import NEWEST_OPSET
+from .protos.versions import OLDEST_OPSET
 from .target import Target
-from .versions import OLDEST_OPSET
 
 
 def read_request(

@@ -13,13 +13,13 @@ from typing import Any
 
 import onnx
 
-from .quantization import unsaturated, with_zero_points_listed
+from .protos.quantization import unsaturated, with_zero_points_listed
+from .protos.saving import MAX_EMBEDDED_BYTES, write_model
+from .protos.schemas import NEWEST_OPSET
+from .protos.scopes import DEFAULT_DOMAINS, all_graphs
+from .protos.versions import default_opset
+from .protos.weights import all_tensors, byte_size, is_external, refer, span_of
 from .reports import printable
-from .saving import MAX_EMBEDDED_BYTES, write_model
-from .schemas import NEWEST_OPSET
-from .scopes import DEFAULT_DOMAINS, all_graphs
-from .versions import default_opset
-from .weights import all_tensors, byte_size, is_external, refer, span_of
 
 
 class RuntimeRefusal(Exception):

@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 import onnx
 
 from .errors import Declined, UsageError, suggest
-from .files import ModelFile
-from .graph import Node
+from .ir.graph import Node
+from .ir.spelling import spell
+from .protos.files import ModelFile
+from .protos.schemas import operator_names
+from .protos.scopes import all_graphs, qualified_name
 from .reports import printable
-from .schemas import operator_names
-from .scopes import all_graphs, qualified_name
-from .spelling import spell
 
 Release: TypeAlias = tuple[int, ...]
 

@@ -14,14 +14,14 @@ from hypothesis import strategies
 from onnx import helper
 
 from .api import why
-from .driver import Request, attempt
-from .feeds import feed_for
-from .files import load
+from .engine.driver import Request, attempt
 from .fitting import refusal
-from .model import Pins
-from .rewriting import Exactness, Rule, Step
+from .ir.model import Pins
+from .language.rewriting import Exactness, Rule, Step
+from .protos.files import load
 from .runtime import Session
-from .verification import Reference
+from .verification.feeds import feed_for
+from .verification.reference import Reference
 
 __all__ = ["check_rule", "fires", "models", "parse"]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import rewriter
 from rewriter.profiles import opencv
-from rewriter.schemas import operator_names, signature
+from rewriter.protos.schemas import operator_names, signature
 from rewriter.target import spell_release
 
 DOCS = Path(__file__).parents[1] / "docs"

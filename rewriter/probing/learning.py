@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import AttributeProto
 
-from ..graph import Node
+from ..ir.graph import Node
 from ..profiles import traits
-from ..schemas import signature
+from ..protos.schemas import signature
 from .trials import Trial
 
 Choices: TypeAlias = list[Any] | None  # None allows anything.

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..saving import Transaction
-from ..schemas import NEWEST_OPSET
+from ..protos.saving import Transaction
+from ..protos.schemas import NEWEST_OPSET
+from ..protos.versions import OLDEST_OPSET
 from ..target import operator_named
-from ..versions import OLDEST_OPSET
 from .compiler import Command
 from .examiner import Examiner
 from .forms import ROWS

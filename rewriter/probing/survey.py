@@ -11,8 +11,8 @@ from onnx import helper
 
 from ..errors import UsageError
 from ..profiles.traits import run_time_tensors
-from ..schemas import NEWEST_OPSET, signature
-from ..versions import OLDEST_OPSET
+from ..protos.schemas import NEWEST_OPSET, signature
+from ..protos.versions import OLDEST_OPSET
 from . import specimens
 from .compiler import MODEL
 from .examiner import Examiner

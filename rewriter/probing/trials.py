@@ -15,13 +15,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..errors import Declined
-from ..graph import Absent, Node, Value
-from ..inference import TypeConflict, infer
-from ..model import Model
-from ..opsets import default_attributes
-from ..schemas import Signature, onnx_type, signature
-from ..spelling import Spelling, spell
-from ..versions import oldest_ir
+from ..ir.graph import Absent, Node, Value
+from ..ir.inference import TypeConflict, infer
+from ..ir.model import Model
+from ..ir.opsets import default_attributes
+from ..ir.spelling import Spelling, spell
+from ..protos.schemas import Signature, onnx_type, signature
+from ..protos.versions import oldest_ir
 from .forms import ROWS, fields
 
 TYPES = ("float32", "float16", "int64", "int32", "bool", "float64", "uint8", "int8")

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..profiles import traits
 from ..profiles.toml import FORMAT
-from ..schemas import signature
-from ..versions import OLDEST_OPSET
+from ..protos.schemas import signature
+from ..protos.versions import OLDEST_OPSET
 from .learning import Choices
 from .survey import Survey
 from .trials import TYPES

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 from ..errors import UsageError, suggest
-from ..library import run_file
+from ..language.library import run_file
 from ..target import Target
 
 TargetSource: TypeAlias = Target | str | os.PathLike[str]

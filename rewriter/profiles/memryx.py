@@ -1,6 +1,6 @@
 """MemryX's MX3, as its compiler `mx_nc` sees a model. Its table of operators is not known, and it was not run."""
 
-from ..graph import Node
+from ..ir.graph import Node
 from ..target import Effect, Evidence, Target, limit, limits_in
 
 

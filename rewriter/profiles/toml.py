@@ -11,13 +11,13 @@ from typing import Any
 from onnx import AttributeProto, TensorProto, helper
 
 from ..errors import UsageError, suggest
-from ..graph import Node, Value
-from ..opsets import RENAMED_OPERATORS
-from ..schemas import NEWEST_OPSET, Signature, attribute_names, numpy_type, signature
-from ..shapes import VIEWS
+from ..ir.graph import Node, Value
+from ..ir.opsets import RENAMED_OPERATORS
+from ..ir.shapes import VIEWS
+from ..protos.schemas import NEWEST_OPSET, Signature, attribute_names, numpy_type, signature
+from ..protos.versions import FIRST_IR_WITH_DEFAULTS, OLDEST_OPSET
 from ..tables import Table, read_toml
 from ..target import Effect, Evidence, Limit, Scope, Target, operator_named
-from ..versions import FIRST_IR_WITH_DEFAULTS, OLDEST_OPSET
 from . import traits
 
 FORMAT = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Node, Value
-from ..schemas import numpy_type, signature
-from ..spelling import spell
+from ..ir.graph import Node, Value
+from ..ir.spelling import spell
+from ..protos.schemas import numpy_type, signature
 
 CONSTANT, RUN_TIME, ABSENT = STATES = ("constant", "run-time", "absent")
 BROADCASTS = ("same", "scalar", "channel", "last-axis", "one-way", "two-way")

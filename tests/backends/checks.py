@@ -4,9 +4,9 @@ import onnx
 
 import rewriter
 from rewriter.comparing import verify_on_backend
-from rewriter.locating import Locator
-from rewriter.model import Pins
-from rewriter.verification import Reference, verify_on_runtime
+from rewriter.ir.model import Pins
+from rewriter.verification.locating import Locator
+from rewriter.verification.reference import Reference, verify_on_runtime
 
 from .releases import releases_of
 

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 
 import rewriter
-from rewriter.analysis import find_blockers
-from rewriter.files import load
-from rewriter.model import Pins
+from rewriter.engine.analysis import find_blockers
+from rewriter.ir.model import Pins
 from rewriter.profiles import find_target
-from rewriter.verification import Reference, verify_on_runtime
+from rewriter.protos.files import load
+from rewriter.verification.reference import Reference, verify_on_runtime
 
 
 def limits_exceeded(model, target):

@@ -8,13 +8,13 @@ import pytest
 from onnx import compose, helper
 
 import rewriter
-from rewriter.backend import Backend
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
+from rewriter.ir.model import Pins
 from rewriter.profiles import find_target
+from rewriter.protos.versions import default_opset
 from rewriter.target import Effect, Evidence, Target
-from rewriter.verification import Reference
-from rewriter.versions import default_opset
+from rewriter.verification.backend import Backend
+from rewriter.verification.reference import Reference
 
 from ..models import FIXTURES, parse, shape_of
 from ..strategies import network, single_operator

@@ -9,14 +9,14 @@ import onnx
 import pytest
 
 import rewriter
-from rewriter.backend import BackendFailure
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
+from rewriter.ir.model import Pins
 from rewriter.profiles import find_target
 from rewriter.profiles import opencv as profile
 from rewriter.runtime import RuntimeRefusal
 from rewriter.target import Effect, Evidence, Scope, Target, parse_release
-from rewriter.verification import Reference
+from rewriter.verification.backend import BackendFailure
+from rewriter.verification.reference import Reference
 
 from ..models import parse
 from .evidence import EXAMPLES, UNDEFINED

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, note, seed, settings
 
 import rewriter
-from rewriter.backend import Backend
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
+from rewriter.ir.model import Pins
 from rewriter.profiles.onnxruntime.kernels import TABLE
 from rewriter.target import Effect, Target
-from rewriter.verification import Reference
+from rewriter.verification.backend import Backend
+from rewriter.verification.reference import Reference
 
 from ..models import FIXTURES, operators, parse, shape_of
 from ..strategies import networks, seeds, single_operators

@@ -12,9 +12,9 @@ from onnxruntime import quantization
 
 import rewriter
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
+from rewriter.ir.model import Pins
 from rewriter.runtime import Session
-from rewriter.verification import Reference
+from rewriter.verification.reference import Reference
 
 from ..models import assert_equivalent, operators, parse, shape_of
 from ..strategies import GENERATORS, single

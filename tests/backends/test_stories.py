@@ -6,8 +6,8 @@ import pytest
 
 import rewriter
 from rewriter.comparing import verify_on_backend
-from rewriter.model import Pins
-from rewriter.verification import Reference
+from rewriter.ir.model import Pins
+from rewriter.verification.reference import Reference
 
 from ..models import FIXTURES, fixture, operators, parse, shape_of
 from ..strategies.net import Case

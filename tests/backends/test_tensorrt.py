@@ -9,8 +9,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import rewriter
-from rewriter.files import load
 from rewriter.profiles import find_target, tensorrt
+from rewriter.protos.files import load
 from rewriter.runtime import Session
 from rewriter.target import Effect, Evidence
 

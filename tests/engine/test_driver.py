@@ -9,11 +9,11 @@ from onnx import helper
 
 import rewriter
 from rewriter import InvalidModelError, UnsupportedModelError, UsageError, check, rewrite
-from rewriter.dims import Dim
-from rewriter.job import Job
-from rewriter.legalizer import Legalizer
-from rewriter.library import RuleSet
-from rewriter.model import Model
+from rewriter.engine.job import Job
+from rewriter.engine.legalizer import Legalizer
+from rewriter.ir.dims import Dim
+from rewriter.ir.model import Model
+from rewriter.language.library import RuleSet
 from rewriter.runtime import Session
 from rewriter.target import Effect, Evidence, Scope, Target, limit
 

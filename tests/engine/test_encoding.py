@@ -3,8 +3,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from rewriter.encoding import encode
-from rewriter.files import load
+from rewriter.protos.encoding import encode
+from rewriter.protos.files import load
 
 from ..models import parse
 

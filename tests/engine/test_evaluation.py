@@ -3,8 +3,8 @@ from random import Random
 import pytest
 
 from rewriter import Value
-from rewriter.evaluation import _IN_NUMPY, evaluate, evaluate_in_numpy
-from rewriter.model import Model, Pins
+from rewriter.ir.evaluation import _IN_NUMPY, evaluate, evaluate_in_numpy
+from rewriter.ir.model import Model, Pins
 
 from ..models import parse
 from ..strategies import GENERATORS, single

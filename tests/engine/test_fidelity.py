@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from rewriter import op, rewrite, rule
-from rewriter.model import Model
+from rewriter.ir.model import Model
 
 from ..models import assert_equivalent, operators, parse
 

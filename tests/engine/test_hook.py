@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from rewriter import check
-from rewriter.settings import find_settings
+from rewriter.cli.settings import find_settings
 
 from ..generated_docs import DOCS
 from ..models import operators, parse, shape_of

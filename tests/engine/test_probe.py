@@ -14,14 +14,14 @@ import pytest
 
 import rewriter
 from rewriter import Scope, UnsupportedModelError, UsageError, check, rewrite
-from rewriter.analysis import find_blockers
-from rewriter.files import ModelFile
+from rewriter.engine.analysis import find_blockers
+from rewriter.ir.shapes import VIEWS
 from rewriter.probing.compiler import MODEL, Command, Verdict
 from rewriter.probing.forms import ROWS
 from rewriter.probing.journal import Journal
 from rewriter.probing.trials import Form, make, variations
-from rewriter.schemas import NEWEST_OPSET
-from rewriter.shapes import VIEWS
+from rewriter.protos.files import ModelFile
+from rewriter.protos.schemas import NEWEST_OPSET
 
 from ..models import parse
 from ..strategies import network, single_operator
@@ -358,5 +358,5 @@ def test_the_journal_is_for_one_command_and_survives_a_torn_line(tmp_path):
 
 
 def test_other_commands_do_not_load_the_probe():
-    code = "import sys, rewriter.cli; print(*sorted(m for m in sys.modules if 'probing.' in m))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["rewriter.probing.command"]
+    code = "import sys, rewriter.cli; print(*sorted(m for m in sys.modules if '.prob' in m))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["rewriter.cli.probe"]

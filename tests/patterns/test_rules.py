@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 
 import rewriter
+from rewriter.protos.schemas import NEWEST_OPSET
 from rewriter.runtime import RuntimeRefusal, Session
-from rewriter.schemas import NEWEST_OPSET
 from rewriter.testing import check_rule, fires
 
 from ..models import parse

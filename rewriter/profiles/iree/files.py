@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from ...files import ModelFile
-from ...graph import Node, Value
+from ...ir.graph import Node, Value
+from ...protos.files import ModelFile
 from ...target import Effect, Scope, limit
 
 _READ_SINCE = {

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...graph import Node
-from ...shapes import VIEWS
+from ...ir.graph import Node
+from ...ir.shapes import VIEWS
 from ...target import Effect, limit
 
 

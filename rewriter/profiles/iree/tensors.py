@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...dims import is_static
-from ...graph import Node, Value
-from ...spelling import written_inputs
+from ...ir.dims import is_static
+from ...ir.graph import Node, Value
+from ...ir.spelling import written_inputs
 from ...target import Effect, Scope, limit
 from .operators import ARITHMETIC, LOGIC, MOVES, TAKE_FREE_BATCH
 

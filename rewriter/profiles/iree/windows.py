@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...graph import Node
+from ...ir.graph import Node
+from ...ir.windows import overhang, padding, resize_factors, spans
 from ...target import Effect, limit
-from ...windows import overhang, padding, resize_factors, spans
 
 
 @limit(Effect.REFUSED, "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...graph import Node
+from ...ir.graph import Node
 from ._shared import documented, inferred, is_stored, reported
 
 

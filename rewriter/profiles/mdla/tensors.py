@@ -6,8 +6,8 @@ neighbour. So the shapes of views are judged last: on the edges, and at the mode
 
 from __future__ import annotations
 
-from ...graph import Node, Value
-from ...shapes import VIEWS
+from ...ir.graph import Node, Value
+from ...ir.shapes import VIEWS
 from ...target import Scope
 from ._shared import CONVOLUTIONS, documented, inferred, is_stored
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ...graph import Node, Value
-from ...windows import padding
+from ...ir.graph import Node, Value
+from ...ir.windows import padding
 from ._shared import CONVOLUTIONS, documented, is_stored
 
 _CONV = " ".join(CONVOLUTIONS)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import onnx
 
-from ...quantization import is_quantized
+from ...protos.quantization import is_quantized
 from ...target import Evidence, Target, limits_in
 from . import operators, optimizer
 from .kernels import kernels

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from onnx import TensorProto, defs
 
-from ...graph import Node, Value
-from ...schemas import onnx_type
-from ...spelling import spell, written_inputs
+from ...ir.graph import Node, Value
+from ...ir.spelling import spell, written_inputs
+from ...protos.schemas import onnx_type
 
 TABLE = Path(__file__).with_name("kernels.txt")
 NEWEST_ML_OPSET = 4

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...dims import product
-from ...files import ModelFile
-from ...graph import Node
-from ...scopes import fed_inputs
-from ...spelling import written_inputs
+from ...ir.dims import product
+from ...ir.graph import Node
+from ...ir.spelling import written_inputs
+from ...ir.windows import overhang, padding, resize_factors, spans
+from ...protos.files import ModelFile
+from ...protos.scopes import fed_inputs
 from ...target import Effect, Evidence, Scope, limit
-from ...windows import overhang, padding, resize_factors, spans
 from .kernels import NEWEST_ML_OPSET, has_kernel
 
 _WEIGHTS = {"ConvInteger": 1, "MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}  # Which input they are.

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from ...graph import Node, Value
+from ...ir.graph import Node, Value
 from ...target import Effect, Scope, limit
 
 _VANISH = ("Add", "Cast", "Div", "Dropout", "Expand", "Identity", "Mul", "Slice", "Sub", "Transpose")

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from ...dims import Dim, Shape
-from ...extents import extent, may_be_infinite
-from ...graph import Node, Value
+from ...ir.dims import Dim, Shape
+from ...ir.extents import extent, may_be_infinite
+from ...ir.graph import Node, Value
 from ...target import Effect, Evidence, limit
 from .operators import REDUCTIONS
 from .tensors import adds_scalar, live_inputs

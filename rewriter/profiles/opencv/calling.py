@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...graph import Array
-from ...model import Model
-from ...pins import declared_sizes
-from ...schemas import numpy_type
-from ...scopes import fed_inputs
+from ...ir.graph import Array
+from ...ir.model import Model
+from ...ir.pins import declared_sizes
+from ...protos.schemas import numpy_type
+from ...protos.scopes import fed_inputs
 from .files import looks_like_an_image, rank_three_input
 
 _READS_RANK_THREE_FROM = (4, 11)

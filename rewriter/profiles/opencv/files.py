@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from ...files import ModelFile
-from ...graph import Value
+from ...ir.graph import Value
+from ...protos.files import ModelFile
 from ...target import Effect, Scope, limit
 from .tensors import is_pointwise
 

@@ -13,14 +13,14 @@ from itertools import zip_longest
 
 import onnx
 
-from ...dataflow import Dataflow
-from ...dims import Shape
-from ...files import ModelFile
-from ...graph import Node, Value
-from ...pins import declared_sizes
-from ...scopes import fed_inputs
+from ...ir.dataflow import Dataflow
+from ...ir.dims import Shape
+from ...ir.graph import Node, Value
+from ...ir.pins import declared_sizes
+from ...ir.windows import spans
+from ...protos.files import ModelFile
+from ...protos.scopes import fed_inputs
 from ...target import Effect, Evidence, Scope, limit
-from ...windows import spans
 from .arithmetic import ARITHMETIC, constant_operand
 from .tensors import live_inputs
 

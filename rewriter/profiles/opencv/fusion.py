@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...dataflow import Dataflow
-from ...graph import Node, Value
+from ...ir.dataflow import Dataflow
+from ...ir.graph import Node, Value
 from ...target import Effect, Scope, limit
 from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
 from .operators import COMPARISONS, FUNCTIONS

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from functools import cache
 
-from ...graph import Node, Value
-from ...matching import Bindings, match
-from ...pattern import Call, parse
+from ...ir.graph import Node, Value
+from ...language.matching import Bindings, match
+from ...language.pattern import Call, parse
 from ...target import Effect, Scope, limit
 from .arithmetic import constant_operand
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...graph import Node
+from ...ir.graph import Node
 from ...target import Effect, limit
 
 

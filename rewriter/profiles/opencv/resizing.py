@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from ...dims import Dim
-from ...graph import Array, Node
+from ...ir.dims import Dim
+from ...ir.graph import Array, Node
+from ...ir.windows import resize_factors, sampled_positions
 from ...target import Effect, limit
-from ...windows import resize_factors, sampled_positions
 
 _LONGEST_FREE_AXIS = 1 << 15
 _TIE = 1e-6  # So near to the middle of two pixels, a position counts as a tie.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...extents import extent
-from ...graph import Node, Value
-from ...spelling import written_inputs
+from ...ir.extents import extent
+from ...ir.graph import Node, Value
+from ...ir.spelling import written_inputs
 from ...target import Effect, limit
 from .operators import COMPARISONS
 

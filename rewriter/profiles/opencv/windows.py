@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx
 
-from ...dataflow import Dataflow
-from ...dims import Dim
-from ...graph import Node, Value
+from ...ir.dataflow import Dataflow
+from ...ir.dims import Dim
+from ...ir.graph import Node, Value
+from ...ir.windows import overhang, padding, spans
 from ...target import Effect, limit
-from ...windows import overhang, padding, spans
 from .operators import operators_in
 
 _POOLS = "AveragePool MaxPool"

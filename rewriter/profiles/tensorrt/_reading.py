@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...graph import Value
+from ...ir.graph import Value
 from ...target import Evidence, limit
 
 documented = partial(limit, evidence=Evidence.DOCUMENTED)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...graph import Node
-from ...spelling import written_inputs
+from ...ir.graph import Node
+from ...ir.spelling import written_inputs
 from ...target import Effect, Evidence, limit
 from ._reading import documented, is_computed
 

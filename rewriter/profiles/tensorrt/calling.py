@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import onnx
 
-from ...extents import extent
-from ...inference import sweep
-from ...model import Model, Pins
-from ...scopes import fed_inputs
+from ...ir.extents import extent
+from ...ir.inference import sweep
+from ...ir.model import Model, Pins
+from ...protos.scopes import fed_inputs
+from ...protos.versions import default_opset
 from ...target import Release
-from ...versions import default_opset
 from ._reading import is_computed
 from .versions import STATED_OPSETS
 

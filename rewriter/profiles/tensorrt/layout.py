@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...dims import is_static
-from ...graph import Node
-from ...spelling import written_inputs
+from ...ir.dims import is_static
+from ...ir.graph import Node
+from ...ir.spelling import written_inputs
 from ...target import Effect
 from ._reading import documented, is_computed
 

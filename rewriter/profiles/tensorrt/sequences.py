@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...dims import is_static
-from ...graph import Node
-from ...reading import read_subgraph
+from ...ir.dims import is_static
+from ...ir.graph import Node
+from ...ir.reading import read_subgraph
 from ...target import Effect
 from ._reading import documented, is_computed
 

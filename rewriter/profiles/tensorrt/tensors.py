@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from ...files import ModelFile
-from ...graph import Node, Value
-from ...schemas import numpy_type
-from ...scopes import all_graphs
-from ...spelling import written_inputs
+from ...ir.graph import Node, Value
+from ...ir.spelling import written_inputs
+from ...protos.files import ModelFile
+from ...protos.schemas import numpy_type
+from ...protos.scopes import all_graphs
 from ...target import Effect, Evidence, Scope, limit
 from ._reading import documented
 

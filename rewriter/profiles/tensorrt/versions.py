@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...errors import Declined
-from ...graph import Node
-from ...spelling import spell, written_inputs
+from ...ir.graph import Node
+from ...ir.spelling import spell, written_inputs
 from ...target import Effect, Release
 from ._reading import documented
 

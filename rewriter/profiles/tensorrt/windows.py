@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...dims import is_static
-from ...graph import Node
-from ...spelling import written_inputs
+from ...ir.dims import is_static
+from ...ir.graph import Node
+from ...ir.spelling import written_inputs
+from ...ir.windows import padding, resize_factors
 from ...target import Effect, Evidence, limit
-from ...windows import padding, resize_factors
 from ._reading import documented, is_computed
 
 _WINDOWED = "AveragePool Conv ConvTranspose LpPool MaxPool"

@@ -1,0 +1,103 @@
+"""What the pre-commit hooks do to one file, under the project's settings."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from filecmp import cmp
+from pathlib import Path
+from typing import Any
+
+from ..engine.analysis import find_blockers
+from ..engine.driver import Request, attempt
+from ..errors import UnsupportedModelError, UsageError
+from ..fitting import Fitted, check_file, fit_file
+from ..ir.model import Pins
+from ..options import read_request
+from ..protos.files import ModelFile, load
+from ..protos.renaming import read_renaming
+from ..protos.saving import Transaction
+from ..reports import CheckReport, RewriteReport
+from ..verification.blame import blaming
+from .settings import Settings
+
+
+def _read(file: ModelFile, options: dict[str, Any]) -> tuple[Request, dict[str, str]]:
+    if not options.get("target"):
+        raise UsageError(
+            f"{file.label} has no target: pass --target, or set it under [tool.rewriter] in pyproject.toml"
+        )
+    renamed = read_renaming(file.proto.graph, options.pop("rename"))
+    return read_request(file, **options), renamed
+
+
+def check(path: Path, settings: Settings, given: Mapping[str, Any]) -> CheckReport:
+    """A source with a generated sibling need not fit itself. Its sibling has to be what `fix` would write."""
+    source, file = settings.source_of(path), load(path)
+    output = None if source else settings.output_for(path)
+    request, renamed = _read(file, settings.options_for(file, given, source))
+    with blaming(file):
+        if output is None:
+            return check_file(file, request)
+        try:
+            is_current = _is_current(output, file, request, renamed)
+        except UnsupportedModelError:
+            if (report := check_file(file, request)).mendable:  # Then the fault lies with the options.
+                raise
+            return report
+    assert request.target
+    stale = f"{output} is {'out of date' if output.exists() else 'missing'}. `rewriter fix` writes it."
+    notice = f"It stands for {output}, which is up to date." if is_current else stale
+    return CheckReport(request.target.name, str(request.target.evidence), is_current, True, (), (notice,))
+
+
+def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) -> tuple[RewriteReport, Path] | None:
+    """None if nothing had to be written."""
+    if source := settings.source_of(path):
+        return fix(source, settings, given, verify) if source.exists() else None
+    file, output = load(path), settings.output_for(path)
+    request, renamed = _read(file, settings.options_for(file, given))
+    with blaming(file):
+        if output is None and not renamed and _needs_nothing(file, request):
+            return None
+        if output and output.exists() and _is_current(output, file, request, renamed):
+            return None
+        fitted = fit_file(file, request, renamed, verify, None)
+        with Transaction() as transaction:
+            transaction.make_folder((output or path).parent)
+            fitted.save(output or path, transaction)
+    return fitted.report, output or path
+
+
+def _needs_nothing(file: ModelFile, request: Request) -> bool:
+    """Shapes and values are for models that need them, so they alone are no reason to touch a file."""
+    assert request.target
+    if any(find_blockers(file, request.target)):
+        return False
+    if not (request.rules or request.opset):
+        return True
+    outcome = attempt(file, replace(request, pins=Pins()))
+    return outcome.proto is None and not outcome.blockers
+
+
+def _is_current(output: Path, file: ModelFile, request: Request, renamed: Mapping[str, str]) -> bool:
+    """Where the tidied result failed verification, `fix` has written a plainer one. That counts too."""
+    fitted = fit_file(file, request, renamed, False, None)
+    is_current = output.exists() and _is_saved_as(fitted, output)
+    if not is_current and output.exists() and fitted.untidied:
+        with suppress(UnsupportedModelError):
+            return _is_current(output, file, fitted.untidied, renamed)
+    return is_current
+
+
+def _is_saved_as(fitted: Fitted, output: Path) -> bool:
+    if not fitted.report.changed:  # Saving spends the proto, and this one is the source's own.
+        fitted = replace(fitted, file=replace(fitted.file, proto=deepcopy(fitted.file.proto)))
+    with tempfile.TemporaryDirectory(prefix="rewriter-") as folder:
+        with Transaction(is_durable=False) as transaction:
+            fitted.save(Path(folder, output.name), transaction)
+        pairs = [(fresh, output.with_name(fresh.name)) for fresh in Path(folder).iterdir()]
+        return all(old.is_file() and cmp(fresh, old, shallow=False) for fresh, old in pairs)

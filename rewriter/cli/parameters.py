@@ -1,0 +1,74 @@
+"""The options that several commands take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import UsageError
+from . import arguments
+from .settings import Settings, find_settings
+
+_Command = Callable[..., None]
+
+
+def read_by(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(context: click.Context, option: click.Parameter, given: Any) -> Any:
+        try:
+            return None if given is None else read(given)
+        except UsageError as error:
+            raise UsageError(f"{option.opts[0]}: {error}") from None
+
+    return callback
+
+
+def several(
+    flag: str, read: Callable[[Iterable[str]], Any], metavar: str, text: str, *name: str
+) -> Callable[[_Command], _Command]:
+    return click.option(flag, *name, multiple=True, callback=read_by(read), metavar=metavar, help=text)
+
+
+def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+PATH = click.Path(path_type=Path, readable=False)
+as_json = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=lambda context, _, value: context.meta.setdefault("json", value),
+    help="Print the report as JSON.",
+)
+pins = _together(
+    several("--input-shape", arguments.read_shapes, "NAME:1,3,H,W", "Fix an input's free dimensions.", "input_shapes"),
+    several("--input-value", arguments.read_values, "NAME=VALUE", "Make an input a constant.", "input_values"),
+)
+target = click.option("--target", "-t", help="A name from `rewriter targets`, or a TOML or Python file.")
+rules = several("--rules", list, "FILE.py|NAME", "Apply this file's rules, or this built-in rule, first.")
+settings = click.option(
+    "--settings/--no-settings",
+    default=True,
+    callback=lambda _, __, wanted: find_settings() if wanted else Settings(),
+    help="Take defaults from [tool.rewriter] in pyproject.toml.",
+)
+request = _together(
+    target,
+    pins,
+    click.option("--opset", type=int, help="Write the result at this opset."),
+    rules,
+    several("--disable", arguments.read_names, "RULE", "Do not use this rule."),
+    click.option("--allow-approximate", is_flag=True, help="Also use rules that lose more than rounding does."),
+    settings,
+)
+verify = click.option("--verify/--no-verify", default=True, help="Compare with the original before writing.")
+FEED_HELP = "Verify on these arrays, named as the model's inputs."

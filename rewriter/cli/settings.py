@@ -1,0 +1,167 @@
+"""`[tool.rewriter]` in the user's pyproject.toml: what the commands do to a model unless told otherwise."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from ..ir.pins import declared_sizes
+from ..protos.files import ModelFile
+from ..protos.scopes import fed_inputs
+from ..protos.versions import OLDEST_OPSET
+from ..tables import Table, read_toml
+from .arguments import read_shapes, read_sizes, read_values
+
+FORMAT = 1
+
+_OPTIONS = """target input-shapes input-shape input-values input-value opset rename rules disable allow-approximate
+    output""".split()
+_STEM = "{stem}"
+
+
+@dataclass(frozen=True)
+class _Section:
+    files: Sequence[str] | None  # None is all.
+    options: dict[str, Any]  # By the keywords of `rewrite`, and "output".
+
+
+class Settings:
+    def __init__(self, folder: Path = Path(), sections: Sequence[_Section] = (), excluded: Sequence[str] = ()) -> None:
+        self._folder, self._sections, self._excluded = folder, sections, excluded
+
+    def options_for(self, file: ModelFile, given: Mapping[str, Any], path: Path | None = None) -> dict[str, Any]:
+        """The settings for the file, or for one at `path`, under what is `given`."""
+        options = _concerning(file.proto, self.written_for(path or file.path or Path()))
+        for key, value in given.items():
+            if isinstance(value, dict) and "" not in (*value, *options.get(key, ())):
+                value = {**options.get(key, {}), **value}
+            elif key in ("rules", "disable"):
+                value = [*options.get(key, ()), *value]
+            options[key] = value or options.get(key, value)
+        return options
+
+    def written_for(self, model: Path) -> dict[str, Any]:
+        """An override replaces the keys that it sets, and a later one wins."""
+        options: dict[str, Any] = {}
+        for section in self._sections:
+            if section.files is None or self._matches(model, section.files):
+                options |= section.options
+        return options
+
+    def excludes(self, model: Path) -> bool:
+        return bool(self._excluded) and self._matches(model, self._excluded)
+
+    def _matches(self, model: Path, patterns: Sequence[str]) -> bool:
+        from pathspec import GitIgnoreSpec
+
+        path, folder = model.parent.resolve() / model.name, self._folder.resolve()
+        return path.is_relative_to(folder) and GitIgnoreSpec.from_lines(patterns).match_file(path.relative_to(folder))
+
+    def output_for(self, model: Path) -> Path | None:
+        """The generated sibling of a source model, if it has one."""
+        template = self.written_for(model).get("output")
+        return model.parent / template.replace(_STEM, model.stem) if template else None
+
+    def source_of(self, model: Path) -> Path | None:
+        """The model that this one is generated from, going by its name."""
+        for template in filter(None, (section.options.get("output") for section in self._sections)):
+            before, after = map(re.escape, template.split(_STEM))
+            if match := re.fullmatch(f"(.*/)?{before}([^/]+){after}", model.as_posix()):
+                named = [Path(match[1] or "", match[2] + suffix) for suffix in (".onnx", ".onnxtxt")]
+                if sources := [source for source in named if self.output_for(source) == model != source]:
+                    return next(filter(Path.exists, sources), sources[0])
+        return None
+
+
+def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings cover many models, so the inputs and outputs that this one lacks, or has fixed, are left out."""
+    fed, outputs = fed_inputs(proto), [value.name for value in proto.graph.output]
+    free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
+    kept = {key: value for key, value in options.items() if key != "output"}
+    for key, names in {"input_shapes": free, "input_values": list(fed), "rename": [*fed, *outputs]}.items():
+        kept[key] = {name: item for name, item in kept.get(key, {}).items() if name in names or (names and not name)}
+    return kept
+
+
+def find_settings() -> Settings:
+    """The nearest, from the working directory up. Never those beside a model, since settings can name code to run."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        path = Path(os.path.relpath(folder / "pyproject.toml"))
+        if path.is_file() and isinstance(tools := read_toml(path).get("tool"), dict) and "rewriter" in tools:
+            return _read(
+                Table({}, (), path, "tool.").inner(
+                    "rewriter", tools["rewriter"], [*_OPTIONS, "format", "exclude", "overrides"]
+                )
+            )
+        if (folder / ".git").exists():
+            break
+    return Settings()
+
+
+def _read(table: Table) -> Settings:
+    table.require_format(FORMAT)
+    sections = [_Section(None, _options(table))]
+    for content in table.each("overrides", dict):
+        override = table.inner("overrides", content, ["files", *_OPTIONS])
+        if "files" not in override:
+            raise table.error("overrides", "each needs 'files', the patterns of the paths that it is for")
+        sections.append(_Section(override.each("files", str, _pattern), _options(override)))
+    return Settings(table.path.parent, sections, table.each("exclude", str, _pattern))
+
+
+def _pattern(text: str) -> str:
+    return re.sub(r"^\./", "/", text.replace("\\", "/"))
+
+
+def _options(table: Table) -> dict[str, Any]:
+    def beside(name: str) -> str:
+        """Files are named from the folder of the settings. Anything else is a built-in name."""
+        is_file = name.lower().endswith((".py", ".toml"))
+        return str(table.path.parent / Path(name.replace("\\", "/")).expanduser()) if is_file else name
+
+    options = {
+        "target": beside(target) if (target := table.get("target", str)) else None,
+        "opset": table.number("opset", OLDEST_OPSET),
+        "rename": table.get("rename", dict),
+        "allow_approximate": table.get("allow-approximate", bool),
+        "rules": table.each("rules", str, beside) if "rules" in table else None,
+        "disable": table.each("disable", str) if "disable" in table else None,
+        "output": _template(table),
+        "input_shapes": _by_input(table, "input-shape", read_shapes, lambda s: read_sizes(str(s))),
+        "input_values": _by_input(table, "input-value", read_values, lambda value: value),
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _by_input(
+    table: Table, option: str, read_texts: Callable[[Iterable[str]], dict[str, Any]], read: Callable[[Any], Any]
+) -> dict[str, Any] | None:
+    """A table by input name, or what the option takes on the command line, or the one input's own list."""
+    keys = [key for key in (option, f"{option}s") if key in table]
+    if len(keys) > 1:
+        raise table.error(option, f"it is also given as '{option}s'")
+    for key in keys:
+        value = table.raw(key)
+        texts = value if isinstance(value, list) else [value]
+        with table.blaming(key):
+            if all(isinstance(text, str) for text in texts):
+                return read_texts(texts)
+            return {name: read(item) for name, item in (value if isinstance(value, dict) else {"": value}).items()}
+    return None
+
+
+def _template(table: Table) -> str | None:
+    """The empty one, in an override, goes back to rewriting in place."""
+    template = table.get("output", str)
+    if not template:
+        return template
+    path = Path(template.replace("\\", "/"))
+    if template.count(_STEM) != 1 or _STEM not in path.name or path.is_absolute() or ".." in path.parts:
+        raise table.error("output", f"it is a name beside or below the source, like '{_STEM}.fitted.onnx'")
+    return path.as_posix()

@@ -1,0 +1,1 @@
+"""Applies rules to what a target refuses, until nothing is refused."""

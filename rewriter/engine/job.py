@@ -1,0 +1,171 @@
+"""One attempt at rewriting one model: what the driver hands to each pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from ..errors import Declined, Inapplicable, RuleError
+from ..ir.extents import LARGEST_EXACT_INTEGER
+from ..ir.graph import Graph, Node, Value, can_be_renamed, nodes_behind
+from ..ir.inference import sweep
+from ..ir.model import Model
+from ..ir.spelling import spell
+from ..language.builder import Site, building
+from ..language.library import RuleSet
+from ..language.matching import describe, has_outline
+from ..language.rewriting import Exactness, Results, Rule, Stage, Step
+from ..progress import counted
+from ..reports import Blocker
+from ..target import Effect, Evidence, Target
+from .retyping import Retyping
+
+MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
+MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
+
+Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
+
+
+@dataclass
+class Job:
+    model: Model
+    target: Target | None
+    observe: Observer = lambda *_: None
+    applied: Counter[str] = field(default_factory=Counter)
+    exactness: Exactness = Exactness.EXACT
+    rules: Sequence[Rule] = ()  # The built-in ones that may be used.
+    disabled: frozenset[str] = frozenset()
+    advice: dict[tuple[str, str], str] = field(default_factory=dict)  # By origin and output: why no rule helped.
+    blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
+    notices: list[str] = field(default_factory=list)
+    arithmetic_before: int | None = None
+
+    def building(
+        self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None, opset: int = 0
+    ) -> AbstractContextManager[None]:
+        """Within this, `op` builds nodes for the graph. `accept` may decline or replace each."""
+        fed = [value for value in graph.inputs if not value.stored]
+        return building(Site(self.model, opset or graph.opset, fed, accept or (lambda node: node.outputs)))
+
+    def record(self, rules: Iterable[Step | Retyping]) -> None:
+        for rule in rules:
+            self.applied[rule.name] += 1
+            self.exactness = max(self.exactness, rule.exactness)
+
+    def block_large_integers(self, node: Node) -> None:
+        reason = f"It may give integers past {LARGEST_EXACT_INTEGER:,}, which float32 would round."
+        advice = "Keep the numbers smaller, or compute this part outside the model."
+        name, effect, evidence = node.output.name or node.origin, str(Effect.WRONG), str(Evidence.RAN)
+        self.blockers.append(
+            Blocker(
+                node.name or name, node.op, name, "large_integers", reason, effect, evidence, advice, origin=node.origin
+            )
+        )
+
+    @property
+    def tidied_by(self) -> frozenset[str]:
+        return frozenset(rule.name for rule in self.rules if rule.stage == "tidy" and rule.name in self.applied)
+
+    def rules_of(self, *stages: Stage) -> RuleSet:
+        return RuleSet(rule for rule in self.rules if rule.stage in stages)
+
+    def is_refused(self, node: Node) -> bool:
+        return bool(self.target and self.target.refusal(node))
+
+    def only_legal(self, node: Node) -> Sequence[Value]:
+        if self.is_refused(node):
+            raise Declined
+        return node.outputs
+
+    def apply_everywhere(
+        self,
+        graph: Graph,
+        rules: RuleSet,
+        keep_legal: bool = False,
+        where: Callable[[Rule, Node], bool] = lambda *_: True,
+    ) -> None:
+        """Applies the rules wherever they match, also to their own results, until none does."""
+        with self.building(graph, self.only_legal if keep_legal else None):
+            for node in counted("simplifying", sweep(graph)) if rules else ():
+                for rule in rules.rooted_at(node.op):
+                    if has_outline(rule.pattern, node) and where(rule, node) and self.try_rule(rule, node, graph):
+                        break
+
+    def try_rule(self, rule: Rule, node: Node, graph: Graph) -> bool:
+        assumed: list[Value] = []
+        try:
+            found = rule.replacements(node, assumed if rule.stage == "lower" else None)
+            if is_in_vain(node, found[node]) or (rule.is_builtin and _is_rebuilt(node, found[node])):
+                return False
+            if not rule.is_builtin:
+                require_order(rule, found, graph)
+        except Declined:
+            return False
+        for value in assumed:
+            self.model.freeze(value)
+        self.splice(rule, found, graph)
+        return True
+
+    def splice(self, step: Step, found: Mapping[Node, Results], graph: Graph) -> None:
+        """Puts what a rule or a pass has built in the place of each root."""
+        first = _first(found, graph)
+        lineage = (*first.lineage, step.name)
+        if len(lineage) > MAX_RULE_DEPTH:
+            cycle = dict.fromkeys(lineage[len(lineage) // 2 :])
+            raise RuleError(f"rules {' -> '.join(cycle)} keep rewriting their own result at {describe(first)}")
+        for root, results in found.items():
+            self.observe(step, root, results)
+        shared = nodes_behind(value for results in found.values() for value in results) if len(found) > 1 else []
+        for node in shared:
+            graph.insert(node, first)
+            node.origin, node.lineage = first.origin, lineage
+        for root, results in found.items():
+            for added in graph.replace(root, results) if root.graph else ():
+                added.lineage = lineage
+        self.record([step])
+
+
+def _first(nodes: Iterable[Node], graph: Graph) -> Node:
+    return reduce(lambda a, b: a if graph.precedes(a, b) else b, nodes)
+
+
+def require_order(step: Step, found: Mapping[Node, Results], graph: Graph) -> None:
+    """A replacement goes where the first root stands, so all that it reads must be there by then."""
+    first, results = _first(found, graph), [value for results in found.values() for value in results if value]
+    for value in (*results, *(value for node in nodes_behind(results) for value in node.inputs)):
+        if (source := value.producer) and source.graph and (source is first or not graph.precedes(source, first)):
+            problem = f"reads {value.name!r}, which is not computed before {describe(first)}"
+            if len(found) == 1:
+                raise step.fault(first, problem)
+            raise Inapplicable(f"the replacement {problem}")
+
+
+def is_in_vain(node: Node, results: Sequence[Value | None]) -> bool:
+    """Whether the node is an Identity that a graph output needs for its name, and would come back."""
+    is_forwarding = node.op == "Identity" and results[0] is node.inputs[0]
+    return is_forwarding and node.output.is_output and not can_be_renamed(node.inputs[0])
+
+
+def _is_rebuilt(node: Node, results: Sequence[Value | None]) -> bool:
+    """Whether a rule that puts a node into a standard form found it in that form already."""
+    built = nodes_behind(results)
+    if len(built) != 1:
+        return False
+    try:
+        old, new = (spell(each, node.opset) for each in (node, built[0]))
+    except Declined:
+        return False
+    same_inputs = len(old.inputs) == len(new.inputs) and all(map(_is_same, old.inputs, new.inputs))
+    return same_inputs and old.to_proto([], []) == new.to_proto([], [])
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    return (
+        a is b or (a.is_absent and b.is_absent) or (a.is_constant and b.is_constant and np.array_equal(a.data, b.data))
+    )

@@ -1,0 +1,151 @@
+"""Lowers what the target refuses, by the cheapest chain of rules that ends legal.
+
+Each node that a rule builds is lowered at once, before the rule goes on. So a replacement is legal when
+it is complete, and one that fails was never part of the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ..errors import Declined, Interruption, require
+from ..ir.cost import cost
+from ..ir.dataflow import forget_facts
+from ..ir.folding import fold, is_foldable
+from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
+from ..ir.inference import fingerprint, sweep
+from ..language.builder import MAX_NODES
+from ..language.library import RuleSet
+from ..language.matching import has_outline
+from ..language.pattern import ANYTHING
+from ..language.rewriting import Rule
+from ..progress import counted
+from ..target import Limit, Target
+from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_in_vain
+
+MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
+_MAX_PRICED_NODES = 400
+
+
+class _TooManyNodes(Interruption):
+    """Ends the whole search, where `Declined` would only send it down the next branch."""
+
+
+@dataclass
+class _Lowering:
+    results: Sequence[Value | None]
+    rules: list[Rule]
+    cost: float
+
+
+def _rank(rule: Rule) -> tuple[bool, bool]:
+    """A fallback that names its operator knows it better than one for any operator."""
+    return rule.stage == "fallback", ANYTHING in rule.pattern.operators
+
+
+class Legalizer:
+    def __init__(self, job: Job, target: Target, rules: RuleSet) -> None:
+        self._job, self._target, self._rules = job, target, rules
+        self._winners: dict[Hashable, Rule] = {}  # What was cheapest for an equal node is tried alone first.
+        self._open: dict[Hashable, str] = {}  # The nodes being lowered, and the rule being tried on each.
+        self._used: list[Rule] = []
+        self._budget = self._added = 0
+
+    def run(self, graph: Graph) -> None:
+        forget_facts()
+        with self._job.building(graph, self._accept):
+            start = next_serial()
+            for node in counted("lowering", sweep(graph)):
+                is_just_built = node.serial > start and node.op != "Identity"  # And so found legal.
+                if not is_just_built and self._target.refusal(node) and not self._spell_out(node):
+                    self._replace(node, graph)
+
+    def price(self, node: Node, graph: Graph) -> float | None:
+        """What a lowering at the node's own opset would cost, or None if there is none. Long ones are not priced."""
+        trial, start = Legalizer(self._job, self._target, self._rules), next_serial()
+        trial._budget = _MAX_PRICED_NODES
+        with self._job.building(graph, trial._accept, node.opset):
+            try:
+                return sum(map(cost, nodes_behind(trial._lower(node), start)))
+            except Declined:
+                return None
+            except _TooManyNodes:
+                return cost(node)
+
+    def _spell_out(self, node: Node) -> bool:
+        """Writes the node with every default and no negative axis, if that is all that it lacks."""
+        if not node.is_verbatim:
+            return False
+        node.is_verbatim = False
+        node.is_verbatim = self._target.refusal(node) is not None
+        self._job.applied.update([] if node.is_verbatim else ["spell_out_defaults"])
+        return not node.is_verbatim
+
+    def _replace(self, node: Node, graph: Graph) -> None:
+        self._used, self._budget = [], MAX_NODES
+        try:
+            require(len(node.lineage) < MAX_RULE_DEPTH, "its replacement is refused in turn")
+            require(self._added < MAX_GRAPH_NODES, f"the graph is past the limit of {MAX_GRAPH_NODES:,} nodes")
+            results = self._lower(node)
+        except Declined as reason:
+            self._job.advice[node.origin, node.output.name] = str(reason)
+        except _TooManyNodes:
+            self._job.advice[node.origin, node.output.name] = (
+                f"it would take more than the limit of {MAX_NODES:,} nodes"
+            )
+        else:
+            for added in graph.replace(node, results):
+                added.lineage = (*node.lineage, node.op)
+                self._added += 1
+            self._job.record(self._used)
+
+    def _accept(self, node: Node) -> Sequence[Value | None]:
+        self._budget -= 1
+        if self._budget < 0:
+            raise _TooManyNodes
+        limit: Limit | None = self._target.refusal(node)
+        if limit is None or self._spell_out(node):
+            return node.outputs
+        try:
+            return self._lower(node)
+        except Declined as reason:
+            raise Declined(str(reason) or f"it would need {node.op}. {limit.reason.rstrip('.')}") from None
+
+    def _lower(self, node: Node) -> Sequence[Value | None]:
+        if is_foldable(node) and not (node.op == "Identity" and node.output.is_output):
+            return fold(node)
+        largest = max((value.size for value in node.outputs if value.is_static), default=0)
+        require(largest <= MAX_ELEMENTS, f"a tensor of {largest:,} elements is past the limit of {MAX_ELEMENTS:,}")
+        key = fingerprint(node)
+        if key in self._open or len(self._open) >= MAX_RULE_DEPTH:
+            first = list(self._open).index(key) if key in self._open else 0
+            raise Declined(f"the rules go in a circle: {' -> '.join(list(self._open.values())[first:])}")
+        reasons: list[str] = []
+        found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
+        for _, rules in groupby(sorted(self._rules.rooted_at(node.op), key=_rank), _rank):
+            found = found or self._attempts(node, key, list(rules), reasons)
+        if not found:
+            raise Declined(min(filter(None, reasons), key=lambda reason: "circle" in reason, default=""))
+        best = min(found, key=lambda lowering: lowering.cost)
+        if best.rules[0].stage == "lower":
+            self._winners[key] = best.rules[0]
+        self._used += best.rules
+        return best.results
+
+    def _attempts(self, node: Node, key: Hashable, rules: list[Rule], reasons: list[str]) -> list[_Lowering]:
+        found, outer = [], self._used
+        for rule in (rule for rule in rules if has_outline(rule.pattern, node)):
+            self._open[key], self._used, start = rule.name, [rule], next_serial()
+            try:
+                results = rule.apply(node)
+                self._job.observe(rule, node, results)
+                if not is_in_vain(node, results):
+                    found.append(_Lowering(results, self._used, sum(map(cost, nodes_behind(results, start)))))
+            except Declined as reason:
+                reasons.append(str(reason))
+            finally:
+                del self._open[key]
+                self._used = outer
+        return found

@@ -1,0 +1,140 @@
+"""The steps that one graph goes through: normalize, prepare, legalize, tidy, separate."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from ..ir.cost import arithmetic, cost
+from ..ir.graph import Graph, Node, Value
+from ..ir.inference import fingerprint, infer, sweep
+from ..ir.spelling import move
+from ..language.library import RuleSet
+from ..language.rewriting import Rule
+from ..progress import announce
+from ..protos.schemas import NEWEST_OPSET
+from ..target import Scope, Target
+from .analysis import refused_nodes
+from .job import Job
+from .legalizer import Legalizer
+
+_GOOD_ENOUGH = 1.15  # At the first opset, the cost of the result over that of the model as it is.
+
+
+class Pipeline:
+    def __init__(self, job: Job, target: Target, own_rules: RuleSet, opset: int | None) -> None:
+        self._job, self._target, self._own_rules, self._opset = job, target, own_rules, opset
+        self._simplifications = job.rules_of("simplify")
+        self._preparations = job.rules_of("simplify", "prepare")
+        self._tidying = job.rules_of("simplify", "tidy")
+        self._legalizer = Legalizer(job, target, job.rules_of("expand", "simplify", "lower", "fallback"))
+
+    def normalize(self, graph: Graph) -> None:
+        self._run_passes(graph, "inline_functions", "fold_constants")
+
+    def run(self, graph: Graph) -> bool:
+        """Whether every node of the graph ends legal. Those that do not are added to the job's blockers."""
+        job, stuck = self._job, len(self._job.advice)
+        self.normalize(graph)
+        if graph is job.model.graph:
+            job.arithmetic_before = sum(map(arithmetic, graph))
+        job.apply_everywhere(graph, self._own_rules)  # They may match now that more is constant.
+        job.apply_everywhere(graph, self._simplifications)
+        graph.opset = self._opset = self._opset or self._choose_opset(graph)
+        for node in sweep(graph):
+            move(node, graph.opset)
+        job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
+        # A model that only gets another stamp, or another opset, is otherwise left as its author made it.
+        tidies = self._target.is_backend and any(map(job.is_refused, graph))
+        if tidies:
+            job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
+        self._give_outputs_a_node(graph)
+        self._run_passes(graph, "bound_integers")
+        self._legalizer.run(graph)
+        if len(job.advice) == stuck:
+            job.apply_everywhere(graph, self._tidying if tidies else self._simplifications, keep_legal=True)
+            self._run_passes(graph, "share_subexpressions")
+            self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
+            self._run_passes(graph, "separate_neighbours", "flag_rounded_integers")
+        job.model.edit_subgraphs(graph, self.run, lambda node: not self._target.refusal(node))
+        if graph is job.model.graph:
+            job.model.functions.clear()
+        return self._is_legal(graph)
+
+    def keep_to_opset(self, graph: Graph) -> bool:
+        """With no target, all that has to be lowered is what a rule built and the model's opset lacks."""
+        self._legalizer.run(graph)
+        return self._is_legal(graph)
+
+    def _give_outputs_a_node(self, graph: Graph) -> None:
+        """A weight that cannot be an output gets an Identity, which rules can then lower."""
+        for value in dict.fromkeys(graph.outputs if graph is self._job.model.graph else ()):
+            is_weight = value.is_constant and not value.producer and value not in graph.inputs
+            if is_weight and self._target.exceeded(Scope.OUTPUT, value):
+                infer(node := Node("Identity", [value], [Value()], {}, graph.opset))
+                graph.insert(node)
+                graph.hand_over_output(value, node.output)
+
+    def _is_legal(self, graph: Graph) -> bool:
+        blockers = list(refused_nodes(graph, self._target, False, with_subgraphs=False)) if self._job.advice else []
+        self._job.blockers += blockers
+        return not blockers
+
+    def _is_called_for(self, rule: Rule, node: Node) -> bool:
+        """A preparation is, if the target refuses the root of its pattern or a node that it names close behind."""
+        if rule.stage == "simplify" or not rule.matches(node):
+            return rule.stage == "simplify"
+        inner = rule.pattern.inner_calls
+        named, near = {op for part in inner for op in part.operators}, {node}
+        for _ in range(len(inner) + 1):  # One step further than the pattern, where a rule follows a chain.
+            near |= {v.producer for each in near for v in each.inputs if v.producer and v.producer.op in named}
+        return any(map(self._target.refusal, near))
+
+    def _run_passes(self, graph: Graph, *names: str) -> None:
+        for name in names:
+            if name in self._job.disabled:
+                continue
+            announce(name.replace("_", " "))
+            if count := importlib.import_module(f"rewriter.passes.{name}").run(graph, self._job):
+                self._job.applied[name] += count
+
+    def _choose_opset(self, graph: Graph) -> int:
+        """The opset at which the model comes out cheapest."""
+        own = max(min(graph.opset, self._target.max_opset or graph.opset), self._target.min_opset)
+        candidates = list(
+            dict.fromkeys(
+                min(opset or own, self._target.max_opset or NEWEST_OPSET) for opset in self._target.preferred_opsets
+            )
+        )
+        if len(candidates) == 1:
+            return candidates[0]
+
+        kinds: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in sweep(graph):
+            kinds[fingerprint(node)].append(node)
+        prices = {candidates[0]: self._price(graph, kinds.values(), candidates[0])}
+        if prices[candidates[0]] > (0, _GOOD_ENOUGH * sum(map(cost, graph))):
+            prices |= {opset: self._price(graph, kinds.values(), opset) for opset in candidates[1:]}
+        return min(prices, key=prices.__getitem__)
+
+    def _price(self, graph: Graph, kinds: Iterable[list[Node]], opset: int) -> tuple[float, float]:
+        """The work that could not be lowered at this opset, and the rest once it is.
+
+        Of each operator, only the costliest refused node is tried, and the others are taken to grow as it does.
+        """
+        refused: dict[str, list[tuple[Node, int]]] = defaultdict(list)
+        stuck = total = 0.0
+        for nodes in kinds:
+            moved = copy.copy(nodes[0])
+            moved.opset, moved.is_verbatim = opset, False
+            if self._target.refusal(moved):
+                refused[moved.op].append((moved, len(nodes)))
+            else:
+                total += cost(moved) * len(nodes)
+        for alike in refused.values():
+            work, largest = sum(cost(node) * count for node, count in alike), max((node for node, _ in alike), key=cost)
+            price = self._legalizer.price(largest, graph)
+            stuck, total = (stuck + work, total) if price is None else (stuck, total + work * price / cost(largest))
+        return stuck, total

@@ -1,0 +1,234 @@
+"""Shapes that ONNX's inference loses when a dimension is free, and the content of shape tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import Declined, require
+from .dims import Dim, Size, product
+from .graph import Array, Node, Value
+
+MAX_ENTRIES = 64  # Longer integer tensors are data, not shapes.
+VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))  # They keep the elements in order.
+_TO_THE_END = 2**31 - 1
+
+
+def entries_of(value: Value) -> Array:
+    """The content of a shape tensor as ints and Dims."""
+    if value.entries is not None:
+        return value.entries
+    require(value.is_constant and value.dtype.kind == "i" and value.rank <= 1 and value.size <= MAX_ENTRIES)
+    return value.data.astype(object)
+
+
+def slice_ranges(shape: Sequence[Size], starts: Array, ends: Array, axes: Any, steps: Any) -> dict[int, range]:
+    """The indices that a Slice takes along each axis that it does not leave as it is."""
+    ranges = {}
+    for start, end, axis, step in _slice_bounds(len(shape), starts, ends, axes, steps):
+        if (start, step) == (0, 1) and (end >= _TO_THE_END or end == shape[axis]):
+            continue
+        length = int(shape[axis])
+        start, end = (bound + length if bound < 0 else bound for bound in (start, end))
+        if step > 0:
+            taken = range(min(max(start, 0), length), min(max(end, 0), length), step)
+        else:
+            # ONNX Runtime reads the largest integers as "to the end" in either direction.
+            end = -1 if end in (_TO_THE_END, 2**63 - 1) else end
+            taken = range(min(max(start, 0), length - 1), min(max(end, -1), length - 1), step)
+        if taken != range(length):
+            ranges[axis] = taken
+    return ranges
+
+
+def _slice_bounds(rank: int, starts: Array, ends: Array, axes: Any, steps: Any) -> list[tuple[Any, ...]]:
+    axes = range(len(starts)) if axes is None else [int(axis) % rank for axis in axes]
+    steps = [1] * len(starts) if steps is None else [int(step) for step in steps]
+    return list(zip(starts.tolist(), ends.tolist(), axes, steps, strict=True))
+
+
+def _slice_operands(node: Node) -> list[Any]:
+    return [node[name] and entries_of(node[name]) for name in ("starts", "ends", "axes", "steps")]
+
+
+# The shape of the first output
+
+
+def _window(node: Node) -> list[Size]:
+    require(node["kernel_shape"] and not node["ceil_mode"])
+    x, axes = node.inputs[0].shape, len(node["kernel_shape"])
+    lengths = []
+    for axis, size in enumerate(x[2:]):
+        stride, padding = node["strides"][axis], sum(node["pads"][axis::axes])
+        span = (node["kernel_shape"][axis] - 1) * node["dilations"][axis] + 1
+        if node.op == "ConvTranspose":
+            require(node["auto_pad"] == "NOTSET" and not node["output_shape"])
+            lengths.append((size - 1) * stride + span - padding + node["output_padding"][axis])
+        else:
+            lengths.append((size + (padding - span if node["auto_pad"] == "NOTSET" else -1)) // stride + 1)
+    return [x[0], node.output.shape[1], *lengths]
+
+
+def _resize(node: Node) -> list[Size]:
+    require(node["axes"] is None and node["keep_aspect_ratio_policy"] == "stretch")
+    if node["sizes"] and node["sizes"].shape != (0,):
+        return list(entries_of(node["sizes"]))
+    pairs = zip(node.inputs[0].shape, node["scales"].data.tolist(), strict=True)
+    return [size * int(scale) if scale.is_integer() else Dim.unknown() for size, scale in pairs]
+
+
+def _depth_to_space(node: Node) -> list[Size]:
+    (n, c, h, w), block = node.inputs[0].shape, node["blocksize"]
+    if node.op == "DepthToSpace":
+        return [n, c // block**2, h * block, w * block]
+    return [n, c * block**2, h // block, w // block]
+
+
+def _reshape(node: Node) -> list[Size]:
+    wanted, x = list(entries_of(node["shape"])), node.inputs[0]
+    if not node["allowzero"]:
+        wanted = [x.shape[axis] if size == 0 else size for axis, size in enumerate(wanted)]
+    if -1 in wanted:
+        above, below = list(x.shape), []
+        for size in wanted:
+            if size in above:
+                above.remove(size)
+            elif size != -1:
+                below.append(size)
+        require(0 not in below)
+        wanted[wanted.index(-1)] = product(above) // product(below)
+    return wanted
+
+
+def _flatten(node: Node) -> list[Size]:
+    shape = node.inputs[0].shape
+    return [product(shape[: node["axis"]]), product(shape[node["axis"] :])]
+
+
+def _concat(node: Node) -> list[Size]:
+    shape = list(node.inputs[0].shape)
+    shape[node["axis"]] = sum(value.shape[node["axis"]] for value in node.inputs)
+    return shape
+
+
+def _pad(node: Node) -> list[Size]:
+    require(node["axes"] is None)
+    x, pads = node.inputs[0], entries_of(node["pads"])
+    return [size + pads[axis] + pads[axis + x.rank] for axis, size in enumerate(x.shape)]
+
+
+def _slice(node: Node) -> list[Size]:
+    shape = list(node.inputs[0].shape)
+    for start, end, axis, step in _slice_bounds(len(shape), *_slice_operands(node)):
+        if isinstance(shape[axis], int) and isinstance(start, int) and isinstance(end, int):
+            taken = slice_ranges([shape[axis]], np.array([start]), np.array([end]), None, [step])
+            shape[axis] = len(taken[0]) if taken else shape[axis]
+        elif start in range(step) and (end == shape[axis] or (isinstance(end, int) and end >= _TO_THE_END)):
+            shape[axis] = (shape[axis] - start + step - 1) // step
+        else:
+            shape[axis] = Dim.unknown()
+    return shape
+
+
+def _expand(node: Node) -> list[Size]:
+    have, want = list(node.inputs[0].shape), list(entries_of(node["shape"]))
+    have, want = [1] * (len(want) - len(have)) + have, [1] * (len(have) - len(want)) + want
+    return [a if b in (1, a) else b if a == 1 else Dim.unknown() for a, b in zip(have, want, strict=True)]
+
+
+def _tile(node: Node) -> list[Size]:
+    return [size * count for size, count in zip(node.inputs[0].shape, entries_of(node["repeats"]), strict=True)]
+
+
+_SHAPES: dict[str, Callable[[Node], Sequence[Size]]] = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _window),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _depth_to_space),
+    **dict.fromkeys(("MeanVarianceNormalization", "GroupNormalization"), lambda node: node.inputs[0].shape),
+    "Concat": _concat,
+    "ConstantOfShape": lambda node: list(entries_of(node.inputs[0])),
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "Pad": _pad,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "Slice": _slice,
+    "Tile": _tile,
+}
+
+
+def symbolic_shape(node: Node) -> Sequence[Size] | None:
+    try:
+        return _SHAPES[node.op](node) if node.op in _SHAPES else None
+    except Declined:
+        return None
+
+
+def is_consistent(node: Node) -> bool:
+    """What ONNX's inference leaves unchecked, and a wrongly given input shape runs into first."""
+    if node.op not in ("Conv", "PRelu", "Reshape") or any(
+        v.known_shape is None for v in (*node.inputs[:2], node.output)
+    ):
+        return True
+    x, other = node.inputs[:2]
+    pairs: list[tuple[Size, Size]]
+    if node.op == "Reshape":
+        pairs = [(product(x.shape), product(node.output.shape))]
+    elif node.op == "Conv":
+        pairs = [(x.shape[1], other.shape[1] * node["group"])]
+    else:
+        pairs = [(a, b) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False) if b != 1 and node.opset >= 7]
+    return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
+
+
+# The content of the first output
+
+
+def _arithmetic(node: Node) -> Any:
+    require(node.output.dtype.kind == "i")
+    a, b = map(entries_of, node.inputs)
+    if node.op != "Div":
+        return {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}[node.op](a, b)
+    # Division truncates, which is flooring only while nothing is negative.
+    require("-" not in f"{a.tolist()}{b.tolist()}" and 0 not in b.flat)
+    return a // b
+
+
+def _cast(node: Node) -> Array:
+    require(node.output.dtype in (np.int32, np.int64, np.float32, np.float64))
+    entries = entries_of(node.inputs[0])
+    require(all(isinstance(entry, Dim) or abs(entry) < 2**24 for entry in entries.flat))
+    return entries
+
+
+def _gather(node: Node) -> Any:
+    entries, indices = entries_of(node.inputs[0]), entries_of(node.inputs[1]).astype(np.int64)
+    require(((-len(entries) <= indices) & (indices < len(entries))).all())
+    return entries[indices]
+
+
+def _sliced(node: Node) -> Array:
+    entries = entries_of(node.inputs[0])
+    return entries[list(slice_ranges(entries.shape, *_slice_operands(node)).get(0, range(len(entries))))]
+
+
+_CONTENTS: dict[str, Callable[[Node], Any]] = {
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
+    **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda node: entries_of(node.inputs[0])),
+    "Cast": _cast,
+    "Concat": lambda node: np.concatenate([entries_of(value) for value in node.inputs]),
+    "Gather": _gather,
+    "Shape": lambda node: node.inputs[0].shape[node["start"] : node["end"]],
+    "Size": lambda node: product(node.inputs[0].shape),
+    "Slice": _sliced,
+}
+
+
+def symbolic_content(node: Node) -> Array | None:
+    if node.op not in _CONTENTS or not node.output.is_static or node.output.rank > 1:
+        return None
+    try:
+        return np.array(_CONTENTS[node.op](node), object).reshape(node.output.sizes)
+    except Declined:
+        return None

@@ -1,0 +1,147 @@
+"""Reads a model, and says in one line what is wrong with a file that is none."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from ..errors import InvalidModelError, UsageError
+from .scopes import defined_names, in_running_order
+from .validation import validate
+from .weights import SMALL_BYTES, Span, all_tensors, embed, is_external, refer, span_of
+
+ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
+
+MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit on one file.
+
+_PARSE_ERRORS = (
+    DecodeError,
+    UnicodeError,
+    RecursionError,
+    onnx.parser.ParseError,
+    text_format.ParseError,
+    json_format.ParseError,
+)
+_NOT_ONNX = {
+    rb"\Z": "it is empty",
+    rb"(\xef\xbb\xbf)?version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)": "it is a web page, as a failed download leaves",
+    rb"PK\x03\x04": "it is a zip archive, as PyTorch and Keras write; export the model to ONNX first",
+    rb"\x80[\x02-\x05]": "it is a pickle, as PyTorch writes; export the model to ONNX first",
+    rb"(?s)....TFL3": "it is a TFLite model",
+    rb"(?s)....ORTM": "it is in ONNX Runtime's own format; pass the .onnx file that it was made from",
+    rb"\x89HDF": "it is an HDF5 file, as Keras writes; export the model to ONNX first",
+    rb"\x1f\x8b": "it is compressed with gzip; unpack it first",
+}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model, and how it was stored."""
+
+    proto: onnx.ModelProto
+    path: Path | None = None
+    data_files: frozenset[Path] = frozenset()  # Those that hold its external data.
+
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self.data_files)
+
+    @property
+    def label(self) -> str:
+        return str(self.path or "the model")
+
+
+def file_format(path: Path) -> str:
+    return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+
+
+def load(source: ModelSource | ModelFile) -> ModelFile:
+    if isinstance(source, ModelFile):
+        return source
+    if not isinstance(source, onnx.ModelProto | str | os.PathLike):
+        raise UsageError(f"a model is a ModelProto or a path, not a {type(source).__name__}")
+    path = None if isinstance(source, onnx.ModelProto) else Path(source)
+    try:
+        proto = source if isinstance(source, onnx.ModelProto) else _parse(Path(source))
+        validate(proto)
+        return ModelFile(proto, path, _attach_external_data(proto, path))
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{path or 'the model'}: {error}") from None
+
+
+def load_connected(source: ModelSource | ModelFile) -> ModelFile:
+    """For a model that the engine will not read, where a cycle or a dangling input would go unnoticed."""
+    file = load(source)
+    try:
+        in_running_order(file.proto.graph.node, defined_names(file.proto.graph))
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{file.label}: {error}") from None
+    return file
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        with path.open("rb") as file:
+            if cause := _foreign_content(file.peek(256)):
+                raise InvalidModelError(f"not an ONNX model: {cause}")
+            if (size := os.fstat(file.fileno()).st_size) > MAX_MODEL_BYTES:
+                raise InvalidModelError(f"its {size:,} bytes are past protobuf's limit of 2 GiB")
+            content = file.read()
+        syntax = file_format(path)
+        with warnings.catch_warnings(action="ignore"):  # ONNX calls its text syntax experimental.
+            text = content if syntax == "protobuf" else content.decode("utf-8-sig").encode()
+            return onnx.load_model_from_string(text, syntax)
+    except OSError as error:
+        raise InvalidModelError(error.strerror or str(error)) from None
+    except _PARSE_ERRORS as error:
+        if isinstance(error, DecodeError):
+            raise InvalidModelError(f"truncated, damaged or not an ONNX model ({error})") from None
+        raise InvalidModelError(f"not ONNX in the text format of {path.suffix} files: {error}") from None
+
+
+def _foreign_content(head: bytes) -> str:
+    return next((cause for start, cause in _NOT_ONNX.items() if re.match(start, head)), "")
+
+
+def _attach_external_data(proto: onnx.ModelProto, path: Path | None) -> frozenset[Path]:
+    """Checks that every external tensor is there, without reading any but the smallest."""
+    found: dict[Path, tuple[Path, int]] = {}
+    for tensor in filter(is_external, all_tensors(proto)):
+        if path is None:
+            raise InvalidModelError("its external data is not loaded: pass its path instead")
+        span = span_of(tensor)
+        if span.path not in found:
+            found[span.path] = _find_data_file(span.path, path)
+        data_file, size = found[span.path]
+        if span.offset + span.length > size:
+            needed = f"{tensor.name!r} ends at byte {span.offset + span.length:,} of {size:,}"
+            cause = _foreign_content(Span(data_file, 0, min(size, 256)).read())
+            raise InvalidModelError(f"its external data {str(span.path)!r} is too short: {cause or needed}")
+        refer(tensor, Span(data_file, span.offset, span.length))
+        if span.length <= SMALL_BYTES:
+            embed(tensor)
+    return frozenset(data_file for data_file, _ in found.values())
+
+
+def _find_data_file(location: Path, model: Path) -> tuple[Path, int]:
+    """A model may itself be a link, as in Hugging Face's cache, and its data then a link into the same store."""
+    named = f"its external data {str(location)!r}"
+    try:
+        data_file = (model.parent / location).resolve()
+        folders = (model.parent.resolve(), model.resolve().parent)
+        if location.is_absolute() or not any(map(data_file.is_relative_to, folders)):
+            raise InvalidModelError(f"{named} points outside the model's folder")
+        if not data_file.is_file():
+            raise InvalidModelError(f"{named} is missing")
+        return data_file, data_file.stat().st_size
+    except (OSError, ValueError, RuntimeError) as error:  # A null in the name, or links in a circle.
+        raise InvalidModelError(f"{named} cannot be read: {error}") from None

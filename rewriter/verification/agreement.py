@@ -1,0 +1,63 @@
+"""When two tensors count as equal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir.graph import Array
+
+TOLERANCE = 1e-3  # As a share of the largest value in an element's own channel.
+_FEWEST_PER_CHANNEL = 4
+_QUIETEST_CHANNEL = 3e-4  # As a share of the whole tensor's largest value. Below it lies float32's noise.
+
+
+def channel_scale(reference: Array) -> Array:
+    """For each element, the largest value of the quietest slice that it lies in.
+
+    A detector's scores lie beside coordinates of hundreds of pixels, along an axis that differs from
+    model to model. A tolerance relative to the whole tensor would accept any scores at all.
+    """
+    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0))
+    largest = size.max(initial=0)
+    scale = np.full([1] * size.ndim, largest)
+    for axis, length in enumerate(size.shape):
+        if size.size >= _FEWEST_PER_CHANNEL * length > 0:
+            scale = np.minimum(scale, size.max(tuple(a for a in range(size.ndim) if a != axis), keepdims=True))
+    return np.maximum(scale, max(largest * _QUIETEST_CHANNEL, 1e-4))  # type: ignore[no-any-return]
+
+
+def errors(actual: Any, reference: Any) -> tuple[Array, Array]:
+    """Each element's absolute difference, and that as a share of its channel's scale.
+
+    What is not a float must be equal, and so must infinities and NaNs. Where they are not, the share is infinite.
+    """
+    actual, reference = np.asarray(actual), np.asarray(reference)
+    if reference.dtype.kind in "OUS":
+        return (differs := np.where(actual == reference, 0, np.inf)), differs
+    with np.errstate(invalid="ignore"):
+        a, b = actual.astype(np.float64), reference.astype(np.float64)
+        absolute = np.where(
+            (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+        )
+    if reference.dtype.kind in "iub":
+        return absolute, np.where(actual == reference, 0, np.inf)
+    return absolute, absolute / channel_scale(b)
+
+
+def tolerance_for(dtype: np.dtype[Any], is_coarse: bool = False) -> float:
+    """A half-precision float has only three digits, so a few of its own steps have to pass."""
+    return 10 * TOLERANCE if is_coarse or (dtype.itemsize == 2 and dtype.kind not in "iu") else TOLERANCE
+
+
+def difference(actual: Array, reference: Array) -> tuple[float | None, str] | None:
+    """The largest error, if the shapes agree, and a phrase for it. None if the two count as equal."""
+    if actual.shape != reference.shape:
+        return None, f"has the shape {list(actual.shape)} instead of {list(reference.shape)}"
+    absolute, shares = errors(actual, reference)
+    if (shares <= tolerance_for(reference.dtype)).all():
+        return None
+    error = float(absolute.max())
+    scale = "" if reference.dtype.kind in "OUS" else f", in values up to {float(np.abs(reference).max()):.3g}"
+    return error, f"is off by {error:.3g}{scale}"

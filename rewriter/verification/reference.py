@@ -1,0 +1,151 @@
+"""Runs two models on the same inputs and compares what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..engine.retyping import HALVES, element_types
+from ..errors import UsageError
+from ..ir.graph import Array
+from ..ir.model import Pins
+from ..reports import OutputAgreement, Verification
+from ..runtime import RuntimeRefusal, Session, forgiving_session
+from .agreement import errors, tolerance_for
+from .feeds import Feed, FeedMaker, FeedSource, feed_for, read_feed
+
+_RUNS = 3
+
+
+@dataclass
+class Run:
+    feed: Feed
+    outputs: list[Any]
+
+
+class Reference:
+    """What a model computes on ONNX Runtime. Raises `RuntimeRefusal` if it does not run there."""
+
+    def __init__(self, proto: onnx.ModelProto, pins: Pins, inputs: FeedSource | None = None) -> None:
+        self.names = [value.name for value in proto.graph.output]
+        feed = None if inputs is None else read_feed(inputs, proto, pins)
+        self._session = forgiving_session(proto)
+        # No result is more precise than the coarsest float that it was computed in.
+        self.is_coarse = bool(HALVES & element_types(proto))
+        if feed is None:
+            self.runs = self._on_generated_inputs(FeedMaker(proto, pins))
+            self.origin = f"{len(self.runs)} generated inputs"
+            self._probes = self.runs
+        else:
+            self.runs, self.origin = [self.run(feed)], "the given inputs"
+            self._probes = [*self.runs, *self._on_inputs_like(feed, proto, pins)]
+
+    def run(self, feed: Feed) -> Run:
+        return Run(feed, self._session.run(feed))
+
+    def _on_generated_inputs(self, maker: FeedMaker) -> list[Run]:
+        runs: list[Run] = []
+        refusal = RuntimeRefusal()
+        for shapes in maker.shapes():
+            # Two runs of one shape show whether the outputs respond. One of another tries the free sizes.
+            for positive in (False, True, True, False)[: 1 if runs else None]:
+                try:
+                    runs.append(self.run(maker.make(shapes, positive)))
+                except RuntimeRefusal as error:
+                    refusal = error
+            if len({tuple(value.shape for value in run.feed.values()) for run in runs}) > 1:
+                break
+        if not runs:
+            raise refusal
+        # Rules may assume finite values, so inputs outside the model's domain prove nothing.
+        finite = [run for run in runs if all(map(_is_finite, run.outputs))] or runs
+        return finite[: _RUNS - 1] + finite[_RUNS - 1 :][-1:]
+
+    def _on_inputs_like(self, feed: Feed, proto: onnx.ModelProto, pins: Pins) -> Iterator[Run]:
+        for positive in (False, True):
+            with suppress(RuntimeRefusal, UsageError):
+                yield self.run(FeedMaker(proto, pins).make({k: v.shape for k, v in feed.items()}, positive))
+
+    def depends_on_input(self, index: int) -> bool:
+        """False only if several inputs of one shape were tried, and all gave the same."""
+        first, *others = self._probes
+        alike = [run for run in others if all(v.shape == first.feed[k].shape for k, v in run.feed.items())]
+        return not alike or any(not _is_same(run.outputs[index], first.outputs[index]) for run in alike)
+
+    def failure(self, notice: str) -> Verification:
+        failed = [OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in self.names]
+        return Verification(False, tuple(failed), self.origin, (notice,))
+
+    def compare(self, names: Sequence[str], results: Sequence[Sequence[Any]]) -> Verification:
+        """`results` holds, for each of the runs, the outputs of those names."""
+        outputs, notices = [], []
+        for index, name in enumerate(self.names):
+            if name in names:
+                found = [
+                    self._agreement(index, run, got[names.index(name)])
+                    for run, got in zip(self.runs, results, strict=True)
+                ]
+                worst = max(found, key=lambda agreement: (not agreement.agrees, agreement.relative_error))
+            else:
+                worst = OutputAgreement(name, False, np.inf, np.inf, True, "is missing")
+            outputs.append(replace(worst, depends_on_input=self.depends_on_input(index)))
+            if not outputs[-1].depends_on_input:
+                notices.append(f"The output {name!r} does not depend on the input, so its agreement shows little.")
+            elif not all(_is_finite(run.outputs[index]) for run in self.runs):
+                notices.append(f"The output {name!r} holds NaN or infinity for these inputs.")
+        return Verification(all(output.agrees for output in outputs), tuple(outputs), self.origin, tuple(notices))
+
+    def _agreement(self, index: int, run: Run, actual: Any) -> OutputAgreement:
+        name, got, wanted = self.names[index], _tensors(actual), _tensors(run.outputs[index])
+        if len(got) != len(wanted) or not all(map(_is_comparable, got, wanted)):
+            forms = [", ".join(f"{t.dtype}{list(t.shape)}" for t in tensors) for tensors in (got, wanted)]
+            return OutputAgreement(name, False, np.inf, np.inf, True, f"is {forms[0]} instead of {forms[1]}")
+        found = [errors(a, b) for a, b in zip(got, wanted, strict=True)]
+        error, share = (max((float(pair[i].max(initial=0)) for pair in found), default=0.0) for i in (0, 1))
+        differing = sum(
+            int((shares > tolerance_for(t.dtype, self.is_coarse)).sum())
+            for (_, shares), t in zip(found, wanted, strict=True)
+        )
+        problem = f"is off by {error:.3g}" if differing else ""
+        return OutputAgreement(
+            name, not differing, error, share, True, problem, differing / max(sum(t.size for t in wanted), 1)
+        )
+
+
+def _tensors(output: Any) -> list[Array]:
+    """The tensors in an output, which may also be a sequence, a map or an empty optional."""
+    if isinstance(output, list):
+        return [tensor for item in output for tensor in _tensors(item)]
+    if isinstance(output, dict):
+        return [np.array(list(output)), np.array(list(output.values()))]
+    return [] if output is None else [np.asarray(output)]
+
+
+def _is_comparable(got: Array, wanted: Array) -> bool:
+    """Any float may have become float32, for a backend that has no other."""
+    is_retyped = got.dtype == np.float32 and wanted.dtype.kind == "f"
+    return got.shape == wanted.shape and (got.dtype == wanted.dtype or is_retyped)
+
+
+def _is_finite(output: Any) -> bool:
+    return all(tensor.dtype.kind != "f" or np.isfinite(tensor).all() for tensor in _tensors(output))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return [(t.shape, t.tobytes()) for t in _tensors(a)] == [(t.shape, t.tobytes()) for t in _tensors(b)]
+
+
+def verify_on_runtime(
+    reference: Reference, candidate: onnx.ModelProto, load: Callable[[onnx.ModelProto], Session] = Session
+) -> Verification:
+    try:
+        session = load(candidate)
+        results = [session.run(feed_for(candidate, run.feed)) for run in reference.runs]
+    except RuntimeRefusal as error:
+        return reference.failure(f"ONNX Runtime refuses it: {error}")
+    return reference.compare([value.name for value in candidate.graph.output], results)
