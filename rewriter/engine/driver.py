@@ -10,6 +10,7 @@ from itertools import groupby
 
 import onnx
 
+from ..errors import BuiltinRuleError
 from ..ir.cost import arithmetic
 from ..ir.graph import Graph
 from ..ir.inference import TypeConflict
@@ -90,8 +91,9 @@ def _pinned_attempts(file: ModelFile, request: Request, retyping: Retyping | Non
     for pins, notice in _concessions(file.proto, request):
         try:
             outcome = attempt(file, replace(request, pins=pins), is_asked=retyping is not None)
-        except TypeConflict:
-            if not notice:
+        except (TypeConflict, BuiltinRuleError) as error:
+            # In an operator that ONNX does not know, sizes first conflict when a rule spells it out.
+            if not notice or not isinstance(error.__cause__ or error, TypeConflict):
                 raise
             return  # The model does not run on a batch of 1.
         if retyping:

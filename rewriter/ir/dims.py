@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
-from ..errors import Declined
+from ..errors import Declined, require
 
 Monomial: TypeAlias = tuple[str, ...]
 
 _anonymous = itertools.count()
+_FREE = "a dimension is free"
 _MAX_SPELLING = 200  # Keeps arithmetic on ever longer expressions from costing quadratic time.
 
 
@@ -78,12 +79,13 @@ class Dim:
         return _polynomial((tuple((Counter(own) - shared).elements()), n // count) for own, n in self.terms)
 
     def _decline(self, *_: object) -> NoReturn:
-        raise Declined("a dimension is free")
+        raise Declined(_FREE)
 
     def __index__(self) -> int:
         self._decline()
 
     __lt__ = __le__ = __gt__ = __ge__ = __mod__ = __rmod__ = __truediv__ = __rtruediv__ = _decline
+    __abs__ = __divmod__ = __rdivmod__ = __pow__ = __rpow__ = _decline
 
     def __str__(self) -> str:
         return "+".join(
@@ -99,7 +101,10 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def _terms(size: Size) -> Iterable[tuple[Monomial, int]]:
-    return size.terms if isinstance(size, Dim) else [((), int(size))]
+    if isinstance(size, Dim):
+        return size.terms
+    require(size == int(size), _FREE)  # A fraction of a length is no length.
+    return [((), int(size))]
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:

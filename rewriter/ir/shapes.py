@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -165,21 +165,31 @@ def symbolic_shape(node: Node) -> Sequence[Size] | None:
         return None
 
 
+_BROADCAST_TO_THE_RESULT = {
+    "Gemm": ("C",),
+    "LayerNormalization": ("Scale", "B"),
+    "PRelu": ("slope",),
+    "RMSNormalization": ("scale",),
+}
+
+
+def _sizes_that_must_agree(node: Node) -> Iterator[tuple[Size, Size]]:
+    if node.op == "Reshape":
+        yield product(node.inputs[0].shape), product(node.output.shape)
+    elif node.op == "Conv":
+        yield node.inputs[0].shape[1], node.inputs[1].shape[1] * node["group"]
+    elif node.opset >= 7:
+        for operand in filter(None, (node[name] for name in _BROADCAST_TO_THE_RESULT.get(node.op, ()))):
+            pairs = zip(node.output.shape[::-1], operand.shape[::-1], strict=False)
+            yield from ((whole, part) for whole, part in pairs if part != 1)
+
+
 def is_consistent(node: Node) -> bool:
     """What ONNX's inference leaves unchecked, and a wrongly given input shape runs into first."""
-    if node.op not in ("Conv", "PRelu", "Reshape") or any(
-        v.known_shape is None for v in (*node.inputs[:2], node.output)
-    ):
+    try:
+        return all(a == b for a, b in _sizes_that_must_agree(node) if isinstance(a, int) and isinstance(b, int))
+    except Declined:  # A rank is unknown.
         return True
-    x, other = node.inputs[:2]
-    pairs: list[tuple[Size, Size]]
-    if node.op == "Reshape":
-        pairs = [(product(x.shape), product(node.output.shape))]
-    elif node.op == "Conv":
-        pairs = [(x.shape[1], other.shape[1] * node["group"])]
-    else:
-        pairs = [(a, b) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False) if b != 1 and node.opset >= 7]
-    return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
 # The content of the first output

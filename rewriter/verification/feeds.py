@@ -49,7 +49,19 @@ def read_feed(source: FeedSource, proto: onnx.ModelProto, pins: Pins) -> Feed:
         raise UsageError(f"{label}: {error}") from None
     if missing := [name for name in needed if name not in feed]:
         raise UsageError(f"{label}: there is no array for the input {missing[0]!r}")
+    for name, data in feed.items():
+        # A batch may be longer than 1, as `first_sample` cuts it.
+        pairs = enumerate(zip(pins.shapes.get(name, ()), data.shape, strict=False))
+        if any(fixed not in (None, size) and (axis, fixed) != (0, 1) for axis, (fixed, size) in pairs):
+            wanted = ", ".join(str(size or "?") for size in pins.shapes[name])
+            raise UsageError(f"{label}: {name!r} has the shape {list(data.shape)}, but is fixed at [{wanted}]")
     return feed | dict(pins.values)
+
+
+def first_sample(feed: Feed, pins: Pins) -> Feed | None:
+    """The feed for a model whose batch was fixed at 1, if it holds more than that."""
+    cut = {name: data[:1] for name, data in feed.items() if [*pins.shapes.get(name, ())][:1] == [1] and len(data) > 1}
+    return feed | cut if cut else None
 
 
 def _read_archive(path: str) -> Feed:

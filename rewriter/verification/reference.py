@@ -17,7 +17,7 @@ from ..ir.model import Pins
 from ..reports import OutputAgreement, Verification
 from ..runtime import RuntimeRefusal, Session, forgiving_session
 from .agreement import errors, tolerance_for
-from .feeds import Feed, FeedMaker, FeedSource, feed_for, read_feed
+from .feeds import Feed, FeedMaker, FeedSource, feed_for, first_sample, read_feed
 
 _RUNS = 3
 
@@ -42,21 +42,23 @@ class Reference:
             self.origin = f"{len(self.runs)} generated inputs"
             self._probes = self.runs
         else:
-            self.runs, self.origin = [self.run(feed)], "the given inputs"
-            self._probes = [*self.runs, *self._on_inputs_like(feed, proto, pins)]
+            sample = first_sample(feed, pins)
+            self.runs = [self.run(sample or feed)]
+            self.origin = "the first sample of the given inputs" if sample else "the given inputs"
+            self._probes = [*self.runs, *self._on_inputs_like(sample or feed, proto, pins)]
 
     def run(self, feed: Feed) -> Run:
         return Run(feed, self._session.run(feed))
 
     def _on_generated_inputs(self, maker: FeedMaker) -> list[Run]:
         runs: list[Run] = []
-        refusal = RuntimeRefusal()
+        refusal: Exception = RuntimeRefusal()
         for shapes in maker.shapes():
             # Two runs of one shape show whether the outputs respond. One of another tries the free sizes.
             for positive in (False, True, True, False)[: 1 if runs else None]:
                 try:
                     runs.append(self.run(maker.make(shapes, positive)))
-                except RuntimeRefusal as error:
+                except (RuntimeRefusal, UsageError) as error:  # Smaller sizes may still be within the limits.
                     refusal = error
             if len({tuple(value.shape for value in run.feed.values()) for run in runs}) > 1:
                 break

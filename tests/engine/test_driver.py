@@ -11,6 +11,7 @@ import rewriter
 from rewriter import InvalidModelError, UnsupportedModelError, UsageError, check, rewrite
 from rewriter.engine.job import Job
 from rewriter.engine.legalizer import Legalizer
+from rewriter.errors import Declined
 from rewriter.ir.dims import Dim
 from rewriter.ir.model import Model
 from rewriter.language.library import RuleSet
@@ -72,6 +73,24 @@ def test_a_free_batch_stays_where_it_can_and_becomes_one_where_it_cannot(caplog)
     result = rewrite(parse("(float[n,3] x) => (y) { y = Exp(x) }"), OPENCV)
     assert [shape_of(value) for value in (*result.graph.input, *result.graph.output)] == [[1, 3], [1, 3]]
     assert "'x' became 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Gemm(x, square, rows)",
+        "LayerNormalization(x, rows)",
+        "LayerNormalization(x, row, rows)",
+        "RMSNormalization(x, rows)",
+        "com.microsoft.FusedMatMul<transA = 1>(x, rows)",
+    ],
+)
+def test_a_batch_that_the_weights_rule_out_does_not_become_one(node):
+    weights = "float[3,3] square = {?}, float[2,3] rows = {?}, float[3] row = {?}"
+    model = parse(f"(float[n,3] x) => (float[a,3] y) <{weights}> {{ t = {node} y = Exp(t) }}", 23)
+    with pytest.raises(UnsupportedModelError, match="--input-shape x:N,3"):
+        rewrite(model, OPENCV, verify=False)
+    assert_equivalent(model, rewrite(model, OPENCV, input_shapes={"x": (2, 3)}))
 
 
 def test_another_free_dimension_is_an_error_that_shows_the_option():
@@ -234,6 +253,12 @@ def test_free_dimensions_compare_by_what_they_must_be():
     assert (h * w * 6) // (w * 2) == h * 3
     assert h // 2 * 2 != h
     assert h != w and Dim.unknown() != Dim.unknown()
+
+
+@pytest.mark.parametrize("use", [int, abs, np.ones, lambda n: n * 1.5, lambda n: 0.5 + n, lambda n: n**2])
+def test_arithmetic_that_needs_the_number_of_a_free_dimension_declines(use):
+    with pytest.raises(Declined, match="a dimension is free"):
+        use(Dim.named("n"))
 
 
 def test_the_listings_are_functions_too():

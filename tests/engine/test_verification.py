@@ -53,6 +53,25 @@ def test_rounding_may_tip_a_few_near_ties_but_not_many(caplog):
         rewrite(model, inputs={"x": np.tile(near, 10_001)[None]}, **options)
 
 
+def test_a_given_batch_is_cut_to_the_batch_of_one_that_the_result_takes():
+    model, inputs, reports = parse("(float[n,3] x) => (y) { y = Exp(x) }"), {"x": np.eye(4, 3)}, []
+    result = rewrite(model, "opencv-4.5", inputs=inputs, on_report=reports.append)
+    for report in (reports[0].verification, verify(model, result, inputs=inputs)):
+        assert report and report.inputs == "the first sample of the given inputs"
+    assert verify(model, inputs=inputs).inputs == "the given inputs"
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (4, 5), (1, 5)])
+def test_given_inputs_must_have_the_given_shape(shape):
+    model = parse("(float[n,w] x) => (y) { y = Exp(x) }")
+    with pytest.raises(UsageError, match=r"'x' has the shape \[4, 3\], but is fixed at"):
+        rewrite(model, "opencv-4.5", inputs={"x": np.eye(4, 3)}, input_shapes={"x": shape})
+
+
+def test_free_sizes_that_would_be_too_large_give_way_to_smaller_ones():
+    assert verify(parse("(float[a,b,c,d,e,f] x) => (y) { y = Relu(x) }"))
+
+
 def test_free_sizes_are_tried_at_more_than_one_size():
     model = parse("(float[n,h] x) => (y) { y = Relu(x) }")
     cropped = parse(
