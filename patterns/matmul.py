@@ -86,6 +86,13 @@ def matmul_to_gemm(x: Value, weights: Value) -> Value:
     return op.Gemm(x, weights, np.zeros(weights.sizes[1]))
 
 
+@rule("MatMul(a, b)", stage="fallback")
+def outer_product(a: Value, b: Value) -> Value:
+    """Columns times rows is a broadcast Mul, as each sum has one term."""
+    require(min(a.rank, b.rank) >= 2 and a.shape[-1] == 1)
+    return a * b
+
+
 @rule("MatMul(x, weights)")
 def matmul_to_convolution(node: Node, x: Value, weights: Array) -> Value:
     """More rows than one axis holds are the pixels of an image, and a constant matrix is a 1x1 Conv of it."""

@@ -100,6 +100,11 @@ EXAMPLES = {
         "5,3,1",
         "int64[1] zero = {0}, int64[1] one = {1}, int64[3] places = {1, 0, 3}",
     ),
+    "product_of_a_cut_element": example(
+        """(float[3] x, float[2,1] z) => (y) <int64[1] two = {2}, int64[1] three = {3}, int64[2] ones = {1, 1}> {
+            s = Slice(x, two, three) r = Reshape(s, ones) y = MatMul(z, r)
+        }"""
+    ),
     "scatter_reduction": unary(
         'y = ScatterElements<reduction = "max">(x, places, updates)',
         "3",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.graph import Node
+from ...ir.graph import Node, Value
 from ...ir.shapes import VIEWS
 from ...target import Effect, limit
 
@@ -49,11 +49,21 @@ def lone_update(node: Node) -> bool:
     return bool(node["updates"].size == 1)
 
 
+def _part_behind(value: Value) -> Value | None:
+    """The result of a Slice or Split that this is, or is a view of."""
+    while value.producer and value.producer.op in VIEWS:
+        value = value.producer.inputs[0]
+    return value if value.producer and value.producer.op in ("Slice", "Split") else None
+
+
 @limit(Effect.REFUSED, "Gather GatherElements GatherND")
 def gather_from_a_column(node: Node) -> bool:
     """Several elements cannot be gathered from a vector that is a strided part of another tensor."""
-    source = data = node.inputs[0]
-    while source.producer and source.producer.op in VIEWS:
-        source = source.producer.inputs[0]
-    is_part = source.producer is not None and source.producer.op in ("Slice", "Split")
-    return is_part and data.size in data.shape and node.output.size > 1
+    data = node.inputs[0]
+    return _part_behind(data) is not None and data.size in data.shape and node.output.size > 1
+
+
+@limit(Effect.REFUSED, "Gemm MatMul")
+def product_of_a_cut_element(node: Node) -> bool:
+    """A factor must not be one element that was cut from a tensor and then given more axes."""
+    return any(v.size == 1 and (part := _part_behind(v)) and part.rank < v.rank for v in node.inputs[:2])
