@@ -1,5 +1,6 @@
 """Measures each ratio in one run. It needs Linux, the `bench` extra, and a clone."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from . import models
 from .processes import MAX_SECONDS, Cost, capped, measure
 
 TARGET = "opencv-4.5"
+CLONE = Path(__file__).parents[1]
 _ONNXSCRIPT = """
 import sys, onnx_ir as ir, onnxscript.optimizer
 model = ir.load(sys.argv[1])
@@ -53,25 +55,29 @@ class Bench:
         options = ["--target", target, "--no-verify", "--no-settings", "-o", self.folder / "out.onnx", *pins]
         return measure([sys.executable, "-m", "rewriter", "rewrite", path, *options])
 
-    def against_peers(self, name: str, path: Path, shapes: Shapes) -> float | None:
-        ours, out, pins = self.rewrite(path, shapes), self.folder / "peer.onnx", _spelt(shapes)
-        if ours.status:
-            return _say(f"{name}: declined")
+    def peer_times(self, path: Path, shapes: Shapes) -> dict[str, float]:
+        """Of those that finish, or are stopped at the limit."""
+        out, pins = self.folder / "peer.onnx", _spelt(shapes)
         commands = {
             "onnxsim": ["-m", "onnxsim", path, out, *(["--overwrite-input-shape", *pins] if pins else [])],
             "onnxslim": ["-m", "onnxslim", path, out, *(["--input-shapes", *pins] if pins else [])],
             "onnxscript": ["-c", _ONNXSCRIPT, path, out, *pins],
         }
         costs = {peer: measure([self.peers, *command]) for peer, command in commands.items()}
-        times = {
-            peer: cost.seconds for peer, cost in costs.items() if not cost.status or cost.seconds >= MAX_SECONDS - 1
-        }
-        _say(
-            f"{name}: {ours.seconds:.2f} s; " + ", ".join(f"{peer} {seconds:.2f} s" for peer, seconds in times.items())
-        )
-        if not times:
+        return {peer: c.seconds for peer, c in costs.items() if not c.status or c.seconds >= MAX_SECONDS - 1}
+
+    def against_peers(self, name: str, path: Path, shapes: Shapes, rounds: int) -> float | None:
+        """Each tool counts with its best time. They take turns, so that a busy spell hits all alike."""
+        best: dict[str, float] = {}
+        for _ in range(rounds):
+            if (ours := self.rewrite(path, shapes)).status:
+                return _say(f"{name}: declined")
+            for tool, seconds in ({"rewriter": ours.seconds} | self.peer_times(path, shapes)).items():
+                best[tool] = min(seconds, best.get(tool, seconds))
+        _say(f"{name}: " + ", ".join(f"{tool} {seconds:.2f} s" for tool, seconds in best.items()))
+        if len(best) == 1:
             raise click.ClickException(f"no peer ran on {name}; are they installed in {self.peers}?")
-        return ours.seconds / min(times.values())
+        return best.pop("rewriter") / min(best.values())
 
 
 def _say(text: str) -> None:
@@ -93,12 +99,12 @@ def _done(cost: Cost) -> Cost:
 
 
 def attention(bench: Bench) -> Iterator[Row]:
-    if ratio := bench.against_peers("attention", bench.saved(models.deep(10_000)), {}):
+    if ratio := bench.against_peers("attention", bench.saved(models.deep(10_000)), {}, rounds=1):
         yield "rewrite, 10,000 nodes of attention / the fastest peer", ratio, 0.5
 
 
 def zoo(bench: Bench) -> Iterator[Row]:
-    if ratios := list(filter(None, (bench.against_peers(path.stem, path, _shapes(path)) for path in bench.zoo))):
+    if ratios := [r for path in bench.zoo if (r := bench.against_peers(path.stem, path, _shapes(path), rounds=3))]:
         yield f"rewrite, {len(ratios)} real models / the fastest peer", statistics.geometric_mean(ratios), 0.75
 
 
@@ -120,7 +126,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def startup(bench: Bench) -> Iterator[Row]:
-    path = Path(__file__).parents[1] / "fixtures" / "focus.onnxtxt"
+    path = CLONE / "fixtures" / "focus.onnxtxt"
     for state, model in (("fits", rewriter.rewrite(path, TARGET)), ("does not fit", rewriter.rewrite(path, opset=13))):
         command = [sys.executable, "-m", "rewriter", "check", bench.saved(model), "--target", TARGET]
         pairs = [(measure(command).seconds, measure([sys.executable, "-c", "import onnx"]).seconds) for _ in range(10)]
@@ -174,6 +180,8 @@ WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "--peers", default=sys.executable, metavar="EXE", help="The Python that has the peers. Default: this one."
 )
 def main(only: Sequence[str], folder: Path | None, peers: str) -> None:
+    for package in ("rewriter", "patterns", "passes"):  # As pip does for the peers, and not for a clone.
+        compileall.compile_dir(CLONE / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), sorted(folder.glob("*.onnx")) if folder else [], peers)
         for name in only or WORK:
