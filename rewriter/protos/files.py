@@ -22,6 +22,7 @@ ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
 MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit on one file.
 
+_HEAD_BYTES = 256  # Enough to tell other formats by.
 _PARSE_ERRORS = (
     DecodeError,
     UnicodeError,
@@ -91,11 +92,12 @@ def load_connected(source: ModelSource | ModelFile) -> ModelFile:
 def _parse(path: Path) -> onnx.ModelProto:
     try:
         with path.open("rb") as file:
-            if cause := _foreign_content(file.peek(256)):
-                raise InvalidModelError(f"not an ONNX model: {cause}")
-            if (size := os.fstat(file.fileno()).st_size) > MAX_MODEL_BYTES:
-                raise InvalidModelError(f"its {size:,} bytes are past protobuf's limit of 2 GiB")
-            content = file.read()
+            size = os.fstat(file.fileno()).st_size
+            content = file.read(_HEAD_BYTES if size > MAX_MODEL_BYTES else -1)  # A peek would cost a second copy.
+        if cause := _foreign_content(content[:_HEAD_BYTES]):
+            raise InvalidModelError(f"not an ONNX model: {cause}")
+        if size > MAX_MODEL_BYTES:
+            raise InvalidModelError(f"its {size:,} bytes are past protobuf's limit of 2 GiB")
         syntax = file_format(path)
         with warnings.catch_warnings(action="ignore"):  # ONNX calls its text syntax experimental.
             text = content if syntax == "protobuf" else content.decode("utf-8-sig").encode()
@@ -124,7 +126,7 @@ def _attach_external_data(proto: onnx.ModelProto, path: Path | None) -> frozense
         data_file, size = found[span.path]
         if span.offset + span.length > size:
             needed = f"{tensor.name!r} ends at byte {span.offset + span.length:,} of {size:,}"
-            cause = _foreign_content(Span(data_file, 0, min(size, 256)).read())
+            cause = _foreign_content(Span(data_file, 0, min(size, _HEAD_BYTES)).read())
             raise InvalidModelError(f"its external data {str(span.path)!r} is too short: {cause or needed}")
         refer(tensor, Span(data_file, span.offset, span.length))
         if span.length <= SMALL_BYTES:
