@@ -62,7 +62,7 @@ def rewrite(
     """
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with blaming(file):
+    with blaming(file, request.pins):
         fitted = fit_file(file, request, read_renaming(file.proto.graph, rename), verify, inputs)
         result = deepcopy(fitted.file.proto) if fitted.file.proto is model else fitted.file.proto
         _load_weights(file, result)
@@ -96,7 +96,7 @@ def check(
         raise UsageError("a check needs a target")
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with blaming(file):
+    with blaming(file, request.pins):
         return check_file(file, request)
 
 
@@ -125,7 +125,7 @@ def split(
 
     file = load(model)
     request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
-    with blaming(file):
+    with blaming(file, request.pins):
         result = split_file(
             file, request, _names(inputs), _names(outputs), verify, feed, None if output is None else Path(output)
         )
@@ -185,8 +185,9 @@ def why(
     step = rule if isinstance(rule, Rule) else named(rule, [*read_steps(rules), *installed_steps(), *builtin_rules()])
     if not isinstance(step, Rule):
         raise UsageError(f"{step.name} is a pass, and has no pattern")
-    with blaming(file):
-        return explain_rule(file, read_request(file, target, input_shapes, input_values), step, node)
+    request = read_request(file, target, input_shapes, input_values)
+    with blaming(file, request.pins):
+        return explain_rule(file, request, step, node)
 
 
 def probe(

@@ -55,9 +55,10 @@ def compare(
 def _reference(
     file: ModelFile, candidates: Sequence[onnx.ModelProto], pins: Pins, inputs: FeedSource | None
 ) -> Reference:
+    pins = _with_sizes_of(candidates, file.proto, pins)
     try:
-        with blaming(file):
-            return Reference(file.proto, _with_sizes_of(candidates, file.proto, pins), inputs)
+        with blaming(file, pins):
+            return Reference(file.proto, pins, inputs)
     except RuntimeRefusal as error:
         raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
 

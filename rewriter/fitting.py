@@ -67,7 +67,7 @@ def fit_file(
         raise refusal(file, request, outcome.blockers, offer=_split_offer(file, request, outcome.blockers))
     notices, verification = [*outcome.job.notices, *_withheld(request)], None
     untidied = replace(request, disabled=request.disabled | tidying) if (tidying := outcome.job.tidied_by) else None
-    if outcome.proto and verify and (reference := reference_for(file, outcome.pins, inputs, notices)):
+    if outcome.proto and verify and (reference := reference_for(file, request, outcome.pins, inputs, notices)):
         verification = verify_on_runtime(reference, outcome.proto)
         if not verification and untidied:  # Speed is not worth a difference, even one from rounding.
             return fit_file(file, untidied, renamed, verify, inputs)
@@ -130,11 +130,17 @@ def _split_offer(file: ModelFile, request: Request, blockers: Sequence[Blocker])
     return f"To run those nodes elsewhere, and the rest on the backend:\n  {shlex.join([*words, '-o', 'parts'])}"
 
 
-def reference_for(file: ModelFile, pins: Pins, inputs: FeedSource | None, notices: list[str]) -> Reference | None:
+def reference_for(
+    file: ModelFile, request: Request, pins: Pins, inputs: FeedSource | None, notices: list[str]
+) -> Reference | None:
+    """`pins` are the request's, and what was conceded beyond them."""
     announce("verifying")
     try:
         return Reference(file.proto, pins, inputs)
     except RuntimeRefusal as error:
+        if pins.shapes != request.pins.shapes and reference_for(file, request, request.pins, inputs, []):
+            problem = f"{file.label} needs a fixed batch, and does not run on a batch of 1"
+            raise VerificationError(f"{problem}. Choose one with --input-shape. {error}") from None
         notices.append(f"Not verified, as the original does not run on ONNX Runtime: {error}")
         return None
 

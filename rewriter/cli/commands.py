@@ -114,7 +114,7 @@ def _fitted(model: Path, settings: Settings, verify: bool, inputs: str | None, *
     request = read_request(file, **options)
     if not (request.target or request.rules or renamed or options["input_shapes"] or options["input_values"]):
         raise UsageError("nothing is asked for: pass --target, for example --target opencv-4.5")
-    with blaming(file):
+    with blaming(file, request.pins):
         return fit_file(file, request, renamed, verify, inputs)
 
 
@@ -198,8 +198,9 @@ def split(
         file = load(model)
         options = settings.options_for(file, given)
         del options["rename"]
-        with blaming(file):
-            result = split_file(file, read_request(file, **options), inputs, outputs, verify, feed, output)
+        request = read_request(file, **options)
+        with blaming(file, request.pins):
+            result = split_file(file, request, inputs, outputs, verify, feed, output)
     display.as_json(result.report) if as_json else display.split(result.report, output)
 
 

@@ -39,7 +39,7 @@ def check(path: Path, settings: Settings, given: Mapping[str, Any]) -> CheckRepo
     source, file = settings.source_of(path), load(path)
     output = None if source else settings.output_for(path)
     request, renamed = _read(file, settings.options_for(file, given, source))
-    with blaming(file):
+    with blaming(file, request.pins):
         if output is None:
             return check_file(file, request)
         try:
@@ -60,7 +60,7 @@ def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) 
         return fix(source, settings, given, verify) if source.exists() else None
     file, output = load(path), settings.output_for(path)
     request, renamed = _read(file, settings.options_for(file, given))
-    with blaming(file):
+    with blaming(file, request.pins):
         if output is None and not renamed and _needs_nothing(file, request):
             return None
         if output and output.exists() and _is_current(output, file, request, renamed):

@@ -91,9 +91,8 @@ def _pinned_attempts(file: ModelFile, request: Request, retyping: Retyping | Non
     for pins, notice in _concessions(file.proto, request):
         try:
             outcome = attempt(file, replace(request, pins=pins), is_asked=retyping is not None)
-        except (TypeConflict, BuiltinRuleError) as error:
-            # In an operator that ONNX does not know, sizes first conflict when a rule spells it out.
-            if not notice or not isinstance(error.__cause__ or error, TypeConflict):
+        except (TypeConflict, BuiltinRuleError):  # Some sizes first conflict when a rule spells their node out.
+            if not notice:
                 raise
             return  # The model does not run on a batch of 1.
         if retyping:

@@ -45,7 +45,7 @@ def split_file(
         raise UsageError("nothing says where to cut: pass --target, or --inputs and --outputs")
     plan = _by_names(file, request, inputs, outputs) if inputs or outputs else _by_target(file, request)
     notices, verification = list(plan.notices), None
-    if verify and (reference := reference_for(file, plan.pins, feed, notices)):
+    if verify and (reference := reference_for(file, request, plan.pins, feed, notices)):
         verification = verify_chain(reference, plan.parts.values())
         require_agreement(file, replace(request, pins=plan.pins), reference, verification, notices)
     stem = file.path.stem if file.path else "model"

@@ -16,22 +16,23 @@ from .reference import Reference
 
 
 @contextmanager
-def blaming(file: ModelFile) -> Iterator[None]:
+def blaming(file: ModelFile, pins: Pins) -> Iterator[None]:
     try:
         yield
     except InvalidModelError as error:
         raise InvalidModelError(f"{file.label}: {error}") from None
     except Exception as error:
         is_surprise = isinstance(error, BuiltinRuleError) or not isinstance(error, RewriterError)
-        if is_surprise and (defect := _defect(file.proto)):
-            raise InvalidModelError(f"{file.label}: it is not valid ONNX: {defect}") from error
+        if is_surprise and (defect := _defect(file.proto, pins)):
+            fault = "it does not run with the given input shapes" if pins.shapes else "it is not valid ONNX"
+            raise InvalidModelError(f"{file.label}: {fault}: {defect}") from error
         raise
 
 
-def _defect(proto: onnx.ModelProto) -> str:
+def _defect(proto: onnx.ModelProto, pins: Pins) -> str:
     """Inference passes some operands that contradict each other, and the engine trusts it. A run does not."""
     try:
-        Reference(proto, Pins())
+        Reference(proto, pins)
     except RuntimeRefusal as refusal:
         has_own_operators = any(node.domain not in DEFAULT_DOMAINS for node in all_nodes(proto))
         return "" if has_own_operators and "not a registered" in str(refusal) else str(refusal)

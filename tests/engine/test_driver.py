@@ -76,21 +76,33 @@ def test_a_free_batch_stays_where_it_can_and_becomes_one_where_it_cannot(caplog)
 
 
 @pytest.mark.parametrize(
-    "node",
+    "nodes",
     [
-        "Gemm(x, square, rows)",
-        "LayerNormalization(x, rows)",
-        "LayerNormalization(x, row, rows)",
-        "RMSNormalization(x, rows)",
-        "com.microsoft.FusedMatMul<transA = 1>(x, rows)",
+        "t = Gemm(x, square, rows)",
+        "t = LayerNormalization(x, rows)",
+        "t = LayerNormalization(x, row, rows)",
+        "t = RMSNormalization(x, rows)",
+        "t = com.microsoft.FusedMatMul<transA = 1>(x, rows)",
+        "q = QuantizeLinear<axis = 0>(x, pair) t = DequantizeLinear<axis = 0>(q, pair)",
     ],
 )
-def test_a_batch_that_the_weights_rule_out_does_not_become_one(node):
-    weights = "float[3,3] square = {?}, float[2,3] rows = {?}, float[3] row = {?}"
-    model = parse(f"(float[n,3] x) => (float[a,3] y) <{weights}> {{ t = {node} y = Exp(t) }}", 23)
+def test_a_batch_that_the_weights_rule_out_does_not_become_one(nodes):
+    weights = "float[3,3] square = {?}, float[2,3] rows = {?}, float[3] row = {?}, float[2] pair = {0.5, 0.25}"
+    model = parse(f"(float[n,3] x) => (float[a,3] y) <{weights}> {{ {nodes} y = Exp(t) }}", 23)
     with pytest.raises(UnsupportedModelError, match="--input-shape x:N,3"):
         rewrite(model, OPENCV, verify=False)
+    with pytest.raises(InvalidModelError, match=r"does not take|does not run with the given input shapes"):
+        rewrite(model, OPENCV, input_shapes={"x": (1, 3)})
     assert_equivalent(model, rewrite(model, OPENCV, input_shapes={"x": (2, 3)}))
+
+
+def test_a_batch_of_one_that_only_a_run_rules_out_is_not_handed_out():
+    branch = "b () => (float[2,3] u) { u = Exp(x) }"
+    model = parse(
+        f"(float[n,3] x) => (float[a,3] y) <bool on = {{1}}> {{ y = If<then_branch = {branch}, else_branch = {branch}>(on) }}"
+    )
+    with pytest.raises(UnsupportedModelError, match="does not run on a batch of 1"):
+        rewrite(model, OPENCV)
 
 
 def test_another_free_dimension_is_an_error_that_shows_the_option():
