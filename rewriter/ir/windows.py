@@ -8,16 +8,24 @@ from typing import Any
 import numpy as np
 
 from ..errors import require
-from .dims import is_static
+from .dims import Size, is_static
 from .evaluation import evaluate
 from .graph import Absent, Array, Node, Value
 from .inference import infer
+
+# Below these, ONNX Runtime skips elements at the start of the axis, and OpenCV and IREE do not.
+_LEAST_CONV_PADDING = {"SAME_UPPER": -2, "SAME_LOWER": -3}
 
 
 def spans(node: Node) -> list[int]:
     """How far a window reaches along each spatial axis."""
     require(node["kernel_shape"], "the kernel's shape is not known")
     return [(size - 1) * step + 1 for size, step in zip(node["kernel_shape"], node["dilations"], strict=True)]
+
+
+def same_padding(size: Size, span: int, stride: int) -> int:
+    """What SAME adds to an axis in all. It is negative where the windows leave elements over."""
+    return span - ((size % stride or stride) if stride > 1 else 1)
 
 
 def padding(node: Node) -> tuple[list[int], list[int]]:
@@ -31,10 +39,9 @@ def padding(node: Node) -> tuple[list[int], list[int]]:
         if node.op == "ConvTranspose":
             totals.append(int((size - 1) * stride + span + node["output_padding"][axis] - node.output.shape[2 + axis]))
         else:
-            total = span - ((size % stride or stride) if stride > 1 else 1)
-            require(
-                total > -2 or "Pool" not in node.op, "its SAME padding is negative, which runtimes read differently"
-            )
+            total = same_padding(size, span, stride)
+            least = -1 if "Pool" in node.op else _LEAST_CONV_PADDING[node["auto_pad"]]
+            require(total >= least, "its SAME padding is negative, which runtimes read differently")
             totals.append(max(total, 0))
     small = [max(total, 0) // 2 for total in totals]
     large = [total - half for total, half in zip(totals, small, strict=True)]

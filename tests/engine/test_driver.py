@@ -252,10 +252,24 @@ def test_a_conv_transpose_may_shrink_an_axis():
     assert_equivalent(model, rewrite(model, OPENCV))
 
 
-def test_a_pool_with_negative_same_padding_is_declined():
-    pool = 'AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [3, 3]>'
+def one_window(operator, side, length):
+    attributes = f'auto_pad = "SAME_{side}", kernel_shape = [1, 1], strides = [{length}, {length}]'
+    node = f"{operator}<{attributes}>({'x, w' if operator == 'Conv' else 'x'})"
+    return parse(f"(float[1,1,{length},{length}] x) => (y) <float[1,1,1,1] w = {{2}}> {{ y = {node} }}")
+
+
+@pytest.mark.parametrize("target", [OPENCV, "opencv-5.1", "iree", "onnxruntime-1.17"])
+@pytest.mark.parametrize(("side", "stride"), [("UPPER", 4), ("LOWER", 5)])
+def test_same_padding_that_runtimes_read_differently_is_declined(side, stride, target):
     with pytest.raises(UnsupportedModelError, match="SAME padding is negative"):
-        rewrite(parse(f"(float[1,2,3,3] x) => (y) {{ y = {pool}(x) }}"), OPENCV, verify=False)
+        rewrite(one_window("Conv", side, stride), target, verify=False)
+    agreed = one_window("Conv", side, stride - 1)
+    assert_equivalent(agreed, rewrite(agreed, target, rules=["explicit_padding"]))
+
+
+def test_a_pool_with_negative_same_padding_is_declined():
+    with pytest.raises(UnsupportedModelError, match="SAME padding is negative"):
+        rewrite(one_window("AveragePool", "UPPER", 3), OPENCV, verify=False)
 
 
 def test_free_dimensions_compare_by_what_they_must_be():

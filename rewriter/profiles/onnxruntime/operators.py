@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.dims import product
 from ...ir.graph import Node
 from ...ir.spelling import written_inputs
-from ...ir.windows import overhang, padding, resize_factors, spans
+from ...ir.windows import overhang, padding, resize_factors, same_padding, spans
 from ...protos.files import ModelFile
 from ...protos.scopes import fed_inputs
 from ...target import Effect, Evidence, Scope, limit
@@ -73,6 +73,16 @@ def last_window(node: Node) -> bool:
         s - a < stride for s, a, stride in zip(spans(node), padding(node)[1], node["strides"], strict=True)
     )
     return may_begin_outside or bool(node["count_include_pad"] and any(overhang(node)))
+
+
+@limit(Effect.WRONG, "Conv ConvInteger QLinearConv")
+def negative_same_padding(node: Node) -> bool:
+    """Where SAME windows leave two or more elements over, it may skip more at the start than later releases do."""
+    if not node["auto_pad"].startswith("SAME") or not node["strides"]:
+        return False
+    kernel = node.inputs[_WEIGHTS.get(node.op, 1)].sizes[2:]
+    axes = zip(node.inputs[0].shape[2:], kernel, node["strides"], strict=True)
+    return any(stride > span + 1 and same_padding(size, span, stride) < -1 for size, span, stride in axes)
 
 
 @limit(Effect.REFUSED, "Einsum")
