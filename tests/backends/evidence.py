@@ -233,6 +233,9 @@ EXAMPLES = {
     "gelu_approximation": [
         image('n = Abs(x) t = Sub(c, n) y = Gelu<approximate = "tanh">(t)', "float c = {-2}", opset=20)
     ],
+    "pad_rank": [image("y = Pad(x, pads)", f"int64[12] pads = {{{'0, ' * 11}1}}", "1,2,1,2,3,4")],
+    "rank_over_31": [image("y = Relu(x)", shape="1," * 30 + "2,3")],
+    "rank_over_8": [two("y = Mul(a, b)", "2,3,2,1,1,1,2,3,4", "2,1,2,1,1,1,2,1,4")],
     "equal_booleans": [example("(bool[2,3] a, bool[2,3] b) => (y) { y = Equal(a, b) }", 13)],
     "type_without_kernel": [example("(double[2,3] x) => (y) { y = Softmax(x) }", 13)],
     "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],

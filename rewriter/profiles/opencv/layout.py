@@ -139,6 +139,12 @@ def space_to_depth_order(node: Node) -> bool:
     return bool(node["mode"] != "DCR")
 
 
+@limit(Effect.REFUSED, "Pad", since="5")
+def pad_rank(node: Node) -> bool:
+    """Pad takes tensors up to rank 5."""
+    return node.output.rank > 5
+
+
 @limit(Effect.WRONG, "Pad", since="5")
 def crop_and_copy(node: Node) -> bool:
     """Padding that copies elements takes them from before the cropping."""

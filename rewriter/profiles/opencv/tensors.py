@@ -138,6 +138,22 @@ def rank_on_the_oldest(node: Node) -> bool:
     return node.output.rank > 4 and len(live_inputs(node)) > 1
 
 
+def _highest_rank(node: Node) -> int:
+    return max((value.rank for value in _live_tensors(node)), default=0)
+
+
+@limit(Effect.REFUSED, until="4.14")
+def rank_over_31(node: Node) -> bool:
+    """A tensor that is fed has at most 31 axes, and any other 32."""
+    return _highest_rank(node) > 31
+
+
+@limit(Effect.REFUSED, since="5")
+def rank_over_8(node: Node) -> bool:
+    """Broadcasting fails past rank 8, Reshape past 9, and everything past 10."""
+    return _highest_rank(node) > 8
+
+
 @limit(Effect.REFUSED, "Equal", since="5")
 def equal_booleans(node: Node) -> bool:
     """Equal compares only numbers."""
