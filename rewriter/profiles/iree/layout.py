@@ -66,4 +66,4 @@ def gather_from_a_column(node: Node) -> bool:
 @limit(Effect.REFUSED, "Gemm MatMul")
 def product_of_a_cut_element(node: Node) -> bool:
     """A factor must not be one element that was cut from a tensor and then given more axes."""
-    return any(v.size == 1 and (part := _part_behind(v)) and part.rank < v.rank for v in node.inputs[:2])
+    return any((part := _part_behind(v)) and part.rank < v.rank and v.size == 1 for v in node.inputs[:2])
