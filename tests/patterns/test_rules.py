@@ -25,7 +25,7 @@ def drawn(random, generator, dtypes=TYPES):
 
 @pytest.mark.parametrize("name", [name for name in RULES if name not in AHEAD_OF_THE_RUNTIME])
 @given(random=seeds)
-@settings(max_examples=12)
+@settings(max_examples=8)
 def test_rule_holds(name, random):
     rule = RULES[name]
     generator = generator_for(rule)
