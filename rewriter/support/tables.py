@@ -81,7 +81,10 @@ class Table:
 
     def each(self, key: str, kind: type[_Item], read: Callable[[_Item], Any] = lambda item: item) -> list[Any]:
         """A list, or one item in its place."""
-        value = self._content.get(key, [])
+        return self.items(key, self._content.get(key, []), kind, read)
+
+    def items(self, key: str, value: Any, kind: type[_Item], read: Callable[[_Item], Any]) -> list[Any]:
+        """The same, for a part of what the key holds."""
         items = [self._checked(key, item, kind) for item in (value if isinstance(value, list) else [value])]
         with self.blaming(key):
             return [read(item) for item in items]

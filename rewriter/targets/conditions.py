@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ..support.errors import Declined, UsageError
 from ..support.tables import one_of
@@ -17,6 +17,7 @@ from .vocabulary import UNKNOWN, kind_of, phrase
 
 AFTER = "after."  # Begins a trait of the first of two neighbours.
 
+_Item = TypeVar("_Item")
 _RELATIONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "==": ("is", operator.eq),
     "!=": ("is not", operator.ne),
@@ -34,10 +35,24 @@ _FORM = re.compile(r"\s*([^\s=!<>]+)\s*(==|!=|>=|<=|>|<|=|\bnot in\b|\bin\b)(.+)
 
 
 @dataclass(frozen=True)
+class Other:
+    """A second trait, in the place of a value."""
+
+    trait: str
+
+
+@dataclass(frozen=True)
 class Condition:
     trait: str
     relation: str
     value: Any  # A list is held as a tuple.
+
+    def holds_in(self, measured: Callable[[str], Any]) -> bool:
+        if not isinstance(self.value, Other):
+            return self.holds_for(measured(self.trait))
+        other = measured(self.value.trait)
+        kind = int | float if self.relation in _ORDERINGS else tuple if self.relation.endswith("in") else object
+        return other is not None and isinstance(other, kind) and replace(self, value=other).holds_in(measured)
 
     def holds_for(self, value: Any) -> bool:
         """Never where the trait does not apply, and always where it is not known."""
@@ -51,7 +66,12 @@ class Condition:
         return f"{self.trait} {self.relation} {_written(self.value)}"
 
     def in_words(self, before: str = "") -> str:
-        subject = phrase(self.trait.removeprefix(AFTER), before if self.trait.startswith(AFTER) else "")
+        def named(trait: str) -> str:
+            return phrase(trait.removeprefix(AFTER), before if trait.startswith(AFTER) else "")
+
+        subject = named(self.trait)
+        if isinstance(self.value, Other):
+            return f"{subject} {_RELATIONS[self.relation][0]} {named(self.value.trait)}"
         if isinstance(self.value, bool):
             return subject if self.holds_for(True) else re.sub(r" (is|are) ", r" \1 not ", subject, count=1)
         shown = self.value if self.trait.endswith(("state", "type")) and isinstance(self.value, str) else None
@@ -59,20 +79,22 @@ class Condition:
 
 
 def _written(value: Any) -> str:
-    return json.dumps(value).replace("Infinity", "inf")
+    return value.trait if isinstance(value, Other) else json.dumps(value).replace("Infinity", "inf")
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def read_condition(text: str) -> Condition:
+def read_condition(text: str, is_trait: Callable[[str], bool] = lambda _: False) -> Condition:
     if not (match := _FORM.fullmatch(text)):
         raise UsageError(f"{text!r} is not a condition, such as 'strides.largest >= 2' or 'mode == \"cubic\"'")
     relation, given = "==" if match[2] == "=" else match[2], match[3].strip()
     try:
         value = _frozen(tomllib.loads(f"value = {given}")["value"])
     except tomllib.TOMLDecodeError:
+        if is_trait(given):
+            return Condition(match[1], relation, Other(given))
         raise UsageError(f"in {text!r}, {given} is not a number, true, false, a list or text in quotes") from None
     if relation in _ORDERINGS and type(value) not in (int, float):
         raise UsageError(f"in {text!r}, {relation} takes a number")
@@ -83,6 +105,8 @@ def read_condition(text: str) -> Condition:
 
 def suited(condition: Condition, op: str) -> Condition:
     """With its value as the trait spells it. One that the trait can never equal would silently limit nothing."""
+    if isinstance(condition.value, Other):
+        return condition
     path, is_choice = condition.trait.removeprefix(AFTER), condition.relation.endswith("in")
     kind, last = kind_of(path, op), path.rpartition(".")[2]
 
@@ -98,14 +122,18 @@ def suited(condition: Condition, op: str) -> Condition:
 
 
 def all_hold(conditions: Iterable[Condition], measured: Callable[[str], Any]) -> bool:
+    return not some(conditions, lambda condition: not condition.holds_in(measured))
+
+
+def some(items: Iterable[_Item], test: Callable[[_Item], bool]) -> bool:
     """Declines if that depends on a trait that cannot be known."""
     unknown: Declined | None = None
-    for condition in conditions:
+    for item in items:
         try:
-            if not condition.holds_for(measured(condition.trait)):
-                return False
+            if test(item):
+                return True
         except Declined as reason:
             unknown = reason
     if unknown:
         raise unknown
-    return True
+    return False

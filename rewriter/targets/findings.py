@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..ir.shapes import VIEWS
 from ..support.errors import UsageError
 from ..support.tables import Table, one_of, read_toml
 from . import traits
-from .conditions import AFTER, Condition, all_hold, read_condition, suited
+from .conditions import AFTER, Condition, Other, all_hold, read_condition, some, suited
 from .target import Effect, Evidence, Limit, Scope, always, operator_named, parse_release
 from .vocabulary import measure, require_trait
 
@@ -26,7 +27,7 @@ from .vocabulary import measure, require_trait
 INPUT, CONSTANT, OUTPUT, NOTHING = "input", "constant", "output", "nothing"
 ANY = "any"  # In the place of every operator that the tensor may come from.
 
-KEYS = "name operator after through when effect reason evidence since until witness inputs".split()
+KEYS = "name operator after through when either effect reason evidence since until witness inputs".split()
 
 _IN_WORDS = {INPUT: "an input", CONSTANT: "a constant", ANY: "any node"}
 _DOES = {
@@ -51,6 +52,7 @@ class Finding:
     evidence: Evidence = Evidence.RAN
     since: str = ""
     until: str = ""
+    either: tuple[tuple[Condition, ...], ...] = ()  # If there are any, all conditions of one must hold too.
 
     @property
     def sentence(self) -> str:
@@ -58,7 +60,8 @@ class Finding:
 
     def in_words(self, is_certain: bool = True) -> str:
         before = self.after[0] if len(self.after) == 1 and ANY not in self.after else "first node"
-        conditions = " and ".join(condition.in_words(before) for condition in self.when)
+        common, *cases = (" and ".join(x.in_words(before) for x in each) for each in (self.when, *self.either))
+        conditions = ", and either ".join(filter(None, (common, ", or ".join(cases))))
         does = (
             _DOES[self.effect]
             if is_certain
@@ -89,13 +92,13 @@ class Finding:
             return (replace(limit, scope=Scope.EDGE, is_exceeded=self._holds_between),)
         if self.operators:
             return (replace(limit, is_exceeded=self._test_of_nodes()),)
-        is_of_type = all(condition.trait.endswith(".type") for condition in self.when)
+        is_of_type = all(condition.trait.endswith(".type") for condition in chain(self.when, *self.either))
         return tuple(on_every_tensor(limit, partial(self._holds, None), judges_views_last=not is_of_type))
 
     def _test_of_nodes(self) -> Callable[..., object]:
         """It is asked about every node, and most limits have one condition, which needs no loop."""
-        if len(self.when) != 1:
-            return self._holds if self.when else always
+        if len(self.when) != 1 or self.either or isinstance(self.when[0].value, Other):
+            return self._holds if self.when or self.either else always
         trait, holds_for = self.when[0].trait, self.when[0].holds_for
         return lambda node: holds_for(measure(trait, node))
 
@@ -104,7 +107,9 @@ class Finding:
             is_before = trait.startswith(AFTER)
             return measure(trait.removeprefix(AFTER), before if is_before else node, tensor)
 
-        return all_hold(self.when, measured)
+        if not self.either:
+            return all_hold(self.when, measured)
+        return some(self.either, lambda case: all_hold((*self.when, *case), measured))
 
     def _holds_between(self, value: Value, reader: Node | None = None) -> bool:
         if value.is_absent:
@@ -176,10 +181,15 @@ def _read(table: Table, name: str, evidence: Evidence) -> Finding:
             raise table.error("operator", f"{min(ends)!r} stands alone, and needs 'after'")
     elif after and not operators:
         raise table.error("after", "it needs 'operator'")
-    when = table.each("when", str, partial(_condition, operators, after))
-    if not (operators or when):
+    when = table.each("when", str, condition := partial(_condition, operators, after))
+    cases = given if isinstance(given := table.raw("either"), list) else [given] * ("either" in table)
+    either = [tuple(table.items("either", case, str, condition)) for case in cases]
+    if "either" in table and not (len(either) > 1 and all(either)):
+        raise table.error("either", "it takes two or more cases, each a condition or a list of them")
+    if not (operators or when or either):
         raise table.error("operator", "a limit needs an 'operator', or a 'when' about tensors")
     effects = table.each("effect", str, partial(one_of, list(map(str, Effect))))
+    since, until = (next(iter(table.each(key, str, _release)), "") for key in ("since", "until"))
     return Finding(
         table.get("name", str) or name,
         Effect(effects[0]) if effects else Effect.REFUSED,
@@ -191,7 +201,9 @@ def _read(table: Table, name: str, evidence: Evidence) -> Finding:
         table.get("witness", str) or "",
         table.get("inputs", dict) or {},
         evidence_in(table) or evidence,
-        *(next(iter(table.each(key, str, _release)), "") for key in ("since", "until")),
+        since,
+        until,
+        tuple(either),
     )
 
 
@@ -208,10 +220,21 @@ def _release(text: str) -> str:
 
 
 def _condition(operators: Sequence[str], after: Sequence[str], text: str) -> Condition:
-    condition = read_condition(text)
-    is_before = bool(after) and condition.trait.startswith(AFTER)
-    owners = after if is_before else operators
-    nodes = [] if {INPUT, CONSTANT, OUTPUT, NOTHING}.intersection(owners) else owners
-    path = condition.trait.removeprefix(AFTER) if is_before else condition.trait
-    require_trait(path, nodes, has_tensor=bool(after) or not operators, is_of_neighbours=bool(after))
+    def owners_of(trait: str) -> Sequence[str]:
+        """Raises if they lack it."""
+        is_before = bool(after) and trait.startswith(AFTER)
+        owners = after if is_before else operators
+        nodes = [] if {INPUT, CONSTANT, OUTPUT, NOTHING}.intersection(owners) else owners
+        path = trait.removeprefix(AFTER) if is_before else trait
+        require_trait(path, nodes, has_tensor=bool(after) or not operators, is_of_neighbours=bool(after))
+        return nodes
+
+    def is_trait(path: str) -> bool:
+        try:
+            owners_of(path)
+        except UsageError:
+            return False
+        return not any("." in op for op in (*operators, *after))  # Any word may name an attribute of theirs.
+
+    nodes = owners_of((condition := read_condition(text, is_trait)).trait)
     return suited(condition, nodes[0] if len(nodes) == 1 else "")

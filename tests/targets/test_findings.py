@@ -164,3 +164,27 @@ def test_ways_to_type_a_condition(text):
 def test_a_mistake_is_named_with_its_place(text, message, limited):
     with pytest.raises(UsageError, match=rf"t\.toml: 'limit\[1\]\..*{message}"):
         limited(text)
+
+
+def test_a_limit_holds_in_any_of_its_cases_and_compares_traits(limited):
+    target = limited(
+        'operator = "MatMul"\nwhen = "rank > 2"\neither = ["A.rank < B.rank", ["A.shape[0] == 1", "B.rank == 3"]]'
+    )
+
+    def fits(a, b):
+        return bool(check(parse(f"(float{a} a, float{b} b) => (y) {{ y = MatMul(a, b) }}"), target))
+
+    assert not fits([4, 5], [2, 5, 6]) and not fits([1, 4, 5], [2, 5, 6]) and not fits("[n,4,5]", [2, 5, 6])
+    assert fits([2, 4, 5], [2, 5, 6]) and fits([1, 4, 5], [5, 6]) and fits([5], [5, 6]) and fits("[n,4,5]", [5, 6])
+    assert target.limits[0].reason == (
+        "MatMul is refused when its rank is above 2, and either the rank of its `A` is below the rank of its `B`, "
+        "or entry 0 of the shape of its `A` is 1 and the rank of its `B` is 3."
+    )
+
+
+@pytest.mark.parametrize(
+    "cases", ['"rank == 2"', "[]", '["rank == 2", []]', '["rank == 2", [3]]', '["rank == 2", "rnk == 3"]']
+)
+def test_cases_that_are_no_choice(cases, limited):
+    with pytest.raises(UsageError, match="either"):
+        limited(f'operator = "Relu"\neither = {cases}')
