@@ -71,6 +71,17 @@ def network(
     return case if case.is_valid() else network(random, generators, free_axes, largest)
 
 
+def network_of(random: Random, operators: Sequence[str]) -> Case:
+    """Small, and of these alone."""
+    return network(random, [generator for op in operators for generator in GENERATORS[op]], largest=12)
+
+
+def network_around(random: Random, operators: Sequence[str]) -> Case:
+    """With one of these in about every third place."""
+    own = [random.choice(GENERATORS[random.choice(operators)]) for _ in range(len(EVERYDAY) // 2)]
+    return network(random, EVERYDAY + own)
+
+
 def exotic_network(random: Random) -> Case:
     """With many rare operators among the everyday ones."""
     return network(random, EVERYDAY + RARE * 4)

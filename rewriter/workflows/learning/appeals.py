@@ -15,6 +15,7 @@ from ...running.feeds import Feed
 from ...support.reports import Blocker
 from .examining import Examiner
 from .knowledge import Worth
+from .scouting import fitted
 from .sites import Site, places_in
 from .sketch import Sketch
 from .study import Student
@@ -44,9 +45,9 @@ class Appeals:
                     continue
                 # The node does fail, but the limits that bar its lowering may be too wide.
                 own = [limit for each in faults.records[site].explanations for limit in each.finding.limits]
-                if (lowered := self._examiner.fitted(part.model, faults.base.extended("", limits=own))[0]) is not None:
+                if (lowered := fitted(part.model, faults.base.extended("", limits=own), random).model) is not None:
                     self._clears(lowered, part.feeds, None)
-            elif (spared := self._examiner.fitted(whole.model, faults.target_without(site))[0]) is not None:
+            elif (spared := fitted(whole.model, faults.target_without(site), random).model) is not None:
                 self._clears(spared, whole.feeds, None)
             Student(self._examiner.bench, faults, random).review(name)
 

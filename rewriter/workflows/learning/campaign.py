@@ -15,10 +15,19 @@ import numpy as np
 
 from ...drawing.blocks import block_network
 from ...drawing.fusable import fusable_network
-from ...drawing.models import TYPES, drawable_operators, exotic_network, free_network, network, plain_network, single
+from ...drawing.models import (
+    TYPES,
+    drawable_operators,
+    exotic_network,
+    free_network,
+    network,
+    network_around,
+    network_of,
+    plain_network,
+    single,
+)
 from ...drawing.net import Case
 from ...drawing.registry import GENERATORS
-from ...running.feeds import feed_for
 from ...support.errors import UsageError
 from ...targets.target import Effect
 from .appeals import Appeals
@@ -26,6 +35,7 @@ from .bench import OutOfTime
 from .examining import Examiner
 from .knowledge import Explanation, Knowledge, Worth
 from .sampling import drawn_alone, samples, some_opset
+from .scouting import Draw, Scouts
 from .sites import Site, places_in
 from .sketch import MALFORMED, Sketch
 from .study import Student
@@ -35,6 +45,7 @@ LOGGER = logging.getLogger("rewriter.probe")
 
 _LAST_SHARE = 0.05  # Of the time. It goes to fresh networks alone.
 _MAX_SIBLINGS = 8
+_SUSPECTS = 3  # In one network.
 _MAX_SAMPLES, _MAX_REFUSED_SAMPLES = 12, 1
 _OTHER_NETWORKS = {block_network: 18, fusable_network: 4, plain_network: 3, free_network: 2, exotic_network: 1}
 
@@ -44,8 +55,11 @@ _Activity = Callable[[Random], object]
 class Campaign:
     """Each of several threads calls `work`."""
 
-    def __init__(self, examiner: Examiner, operators: Sequence[str], seconds: float, streak: int | None) -> None:
+    def __init__(
+        self, examiner: Examiner, scouts: Scouts, operators: Sequence[str], seconds: float, streak: int | None
+    ) -> None:
         self.networks = self.declined = self.streak = 0
+        self._scouts = scouts
         self._examiner, self._bench, self._faults = examiner, examiner.bench, examiner.faults
         self._seconds, self._wanted_streak, self._start = seconds, streak, time.monotonic()
         self._operators, self._appeals = list(operators) or drawable_operators(), Appeals(examiner)
@@ -54,11 +68,10 @@ class Campaign:
         self._frequencies, self._sampled = Counter[str](), Counter[str]()  # Of operators: in networks, and alone.
         self._challenged: set[Site] = set()  # Those that some thread is at.
         self._lock, self._spent = Lock(), Counter[_Activity]()
-        own = [generator for op in (*operators, "Relu") for generator in GENERATORS[op]]
-        self._draw_network = partial(network, generators=own, largest=12) if operators else network
+        self._draw_network: Draw = partial(network_of, operators=[*operators, "Relu"]) if operators else network
         self._shares: dict[_Activity, float] = {
             self._challenge: 22,
-            self._try_network: 26,
+            self._try_network: 40,
             self._try_samples: 20,
             self._try_single: 2,
             self._try_large: 4,
@@ -66,6 +79,7 @@ class Campaign:
         }
         if not operators:
             self._shares |= {partial(self._try_drawn, draw): share for draw, share in _OTHER_NETWORKS.items()}
+            self._shares[self._try_suspects] = 20
 
     @property
     def elapsed(self) -> float:
@@ -190,22 +204,27 @@ class Campaign:
     def _try_network(self, random: Random) -> None:
         self._try_drawn(self._draw_network, random)
 
-    def _try_drawn(self, draw: Callable[[Random], Case], random: Random) -> None:
-        case, counts, is_usual = draw(random), draw is self._draw_network, draw is block_network
-        model, blockers = self._examiner.fitted(case.model, self._faults.target)
+    def _try_suspects(self, random: Random) -> None:
+        """An operator that fails beside one neighbour is likely to beside others."""
+        pairs = {each.lead.site for each in self._faults.explanations if each.lead.site.after}
+        suspects = [op for site in sorted(pairs) for op in site if op in GENERATORS] or ["Relu"]
+        self._try_drawn(partial(network_around, operators=random.choices(suspects, k=_SUSPECTS)), random)
+
+    def _try_drawn(self, draw: Draw, random: Random) -> None:
+        if not (found := self._scouts.network(draw, random)):
+            return
+        (case, fitting), counts, is_usual = found, draw is self._draw_network, draw is block_network
         with self._lock:
             self._frequencies.update(node.op_type for node in case.model.graph.node)
-            self.declined += bool(blockers and counts)
-        if blockers and (counts or is_usual):
-            self._appeals.against_refusal(Sketch.of(case.model, case.feeds), blockers, random)
-        elif is_usual and model is not case.model:
+            self.declined += bool(fitting.blockers and counts)
+        if fitting.blockers and (counts or is_usual):
+            self._appeals.against_refusal(Sketch.of(case.model, case.feeds), fitting.blockers, random)
+        elif is_usual and fitting.model is not case.model:
             self._appeals.against_alarms(Sketch.of(case.model, case.feeds), random)
-        feeds = [feed_for(model, feed) for feed in case.feeds] if model else []
-        if model and (verdict := self._bench.verdict_on(model, feeds)):
-            if counts:
-                with self._lock:
-                    self.networks, self.streak = self.networks + 1, (self.streak + 1) * verdict.is_right
-            self._examiner.learn(model, feeds, verdict, Worth.USUAL if is_usual else Worth.PLAIN, random)
+        verdict = self._examiner.pursue(case, fitting, Worth.USUAL if is_usual else Worth.PLAIN, random)
+        if verdict and counts:
+            with self._lock:
+                self.networks, self.streak = self.networks + 1, (self.streak + 1) * verdict.is_right
 
     def _try_hunch(self, random: Random) -> None:
         with suppress(IndexError):

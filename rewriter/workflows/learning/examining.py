@@ -9,22 +9,19 @@ from random import Random
 
 import onnx
 
-from ...engine.concessions import fit
-from ...engine.request import Request
+from ...drawing.net import Case
 from ...ir.model import read_graph
-from ...protos.files import ModelFile
 from ...running.feeds import Feed, feed_for
-from ...support.reports import Blocker
 from ...targets.findings import ANY, CONSTANT, INPUT
-from ...targets.registry import steps_for
 from ...targets.target import Effect, Target
 from .bench import Bench, OutOfTime, Verdict
 from .knowledge import Knowledge, Worth
+from .scouting import Fitting, fitted
 from .sites import Place, places_in
-from .sketch import MALFORMED, Sketch
+from .sketch import Sketch
 from .study import Student
 
-_MAX_NODES = 1000  # Of a rewritten model that is still run.
+_MAX_TURNS = 4  # With one model.
 
 
 class Examiner:
@@ -33,27 +30,28 @@ class Examiner:
     def __init__(self, bench: Bench, base: Target) -> None:
         soft = tuple(limit for limit in base.limits if limit.effect is Effect.CPU)
         self.faults, self.cpu = Knowledge(base), Knowledge(Target(base.name, limits=soft), is_of_cpu=True)
-        self.bench, self.unexplained, self._steps = bench, 0, steps_for(base)
+        self.bench, self.unexplained = bench, 0
         self._backlog: deque[tuple[Knowledge, Sketch, Verdict]] = deque()  # Shrunk, and without a limit yet.
-
-    def fitted(self, model: onnx.ModelProto, target: Target) -> tuple[onnx.ModelProto | None, Sequence[Blocker]]:
-        """The same object if it needs nothing, and None if there is nothing to run."""
-        try:
-            outcome = fit(ModelFile(model), Request(target, backend_steps=self._steps))
-        except MALFORMED:
-            return None, ()
-        result = outcome.proto or model
-        is_runnable = not (outcome.blockers or outcome.fixed.shapes or len(result.graph.node) > _MAX_NODES)
-        return result if is_runnable else None, outcome.blockers
 
     def examine(self, model: onnx.ModelProto, feeds: Sequence[Feed], random: Random) -> None:
         """A model of one node, or few."""
-        if (fitted := self.fitted(model, self.faults.target)[0]) is not None:
-            feeds = [feed_for(fitted, feed) for feed in feeds]
-            if verdict := self.bench.verdict_on(fitted, feeds):
-                self.learn(fitted, feeds, verdict, Worth.SOUGHT, random)
+        self.pursue(Case(model, list(feeds)), fitted(model, self.faults.target, random), Worth.SOUGHT, random)
 
-    def learn(
+    def pursue(self, case: Case, fitting: Fitting, worth: Worth, random: Random) -> Verdict | None:
+        """Gives the first verdict. After a failure it goes again, since a first limit is often too narrow to help."""
+        verdicts: list[Verdict] = []
+        while (model := fitting.model) is not None and len(verdicts) < _MAX_TURNS:
+            feeds = [feed_for(model, feed) for feed in case.feeds]
+            if not (verdict := self.bench.verdict_on(model, feeds)):
+                break
+            verdicts.append(verdict)
+            self._learn(model, feeds, verdict, worth, random)
+            if verdict.is_right or self.faults.fits(model):
+                break
+            fitting = fitted(case.model, self.faults.target, random)
+        return next(iter(verdicts), None)
+
+    def _learn(
         self, model: onnx.ModelProto, feeds: Sequence[Feed], verdict: Verdict, worth: Worth, random: Random
     ) -> None:
         if verdict.is_right:

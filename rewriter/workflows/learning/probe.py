@@ -24,6 +24,7 @@ from .campaign import LOGGER, Campaign
 from .examining import Examiner
 from .precision import FLOAT32
 from .profile import Profile, tried_in, working_operators
+from .scouting import Scouts
 from .sites import ANY_TENSOR
 from .survey import survey
 from .witnesses import with_witness
@@ -62,7 +63,8 @@ def probe_runner(
         bench.deadline = start + seconds * (1 - _SHARE_CONCLUDING)
         operators = [op for op in plan.operators if op != "Constant"]
         examiner = Examiner(bench, base)
-        campaign = Campaign(examiner, operators, max(bench.deadline - time.monotonic(), _TICK), plan.streak)
+        scouts = Scouts(examiner.faults, apart=plan.jobs > 1)
+        campaign = Campaign(examiner, scouts, operators, max(bench.deadline - time.monotonic(), _TICK), plan.streak)
 
         def saved(is_finished: bool) -> ProbeReport:
             profile.save((report := _report(profile, examiner, campaign, is_finished)).profile)
@@ -97,6 +99,7 @@ def probe_runner(
                 raise
             finally:
                 bench.stop()
+                scouts.stop()
         examiner.conclude()
         return saved(is_finished=True)
 
