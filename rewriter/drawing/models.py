@@ -20,6 +20,7 @@ FREE_AXES: tuple[FreeAxes, ...] = (
     {2: "height", 3: "width"},
     {2: None, 3: None},
 )
+_SIZES_DEEP_INSIDE = (1, 1, 1, 1, 2, 2, 3, 4, 6, 9, 12)  # As reductions and reshapes leave them in a network.
 TYPES: tuple[DTypeLike, ...] = (np.float32,) * 6 + (np.float64, np.float16, np.int64, np.int32, np.uint8)
 
 
@@ -49,6 +50,7 @@ def single(
 def lone_node(random: Random, op: str, dtype: DTypeLike, opset: int) -> Case | None:
     """Without the nodes that its generator puts around it. It is not checked as a whole."""
     net = Net(random, opset, dtype)
+    net.sizes = net.choice(net.sizes, net.sizes, _SIZES_DEEP_INSIDE)
     net.attempt(random.choice(GENERATORS[op]))
     if nodes := [node for node in net.nodes if RENAMED_OPERATORS.get(node.op_type, node.op_type) == op]:
         net.keep_only(nodes[-1])

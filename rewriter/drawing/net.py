@@ -62,6 +62,7 @@ class Net:
         self.inputs, self.constants, self.made = list[Tensor](), list[Tensor](), list[Tensor]()
         self.nodes, self.domains = list[onnx.NodeProto](), list[str]()
         self.count, self.has_long_axis = 0, has_long_axis
+        self.sizes: Sizes = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7)  # Of an input's axes.
         self._favourite: Tensor | None = None
 
     # Choices
@@ -97,7 +98,7 @@ class Net:
             shape = [self.choice(1, 1, 2) for _ in range(rank)]
             shape[self.between(0, rank - 1)] = self.between(16_385, 20_000)
             return shape
-        shape = [self.choice(1, 2, 2, 3, 3, 4, 4, 5, 6, 7) for _ in range(rank)]
+        shape = [self.choice(*self.sizes) for _ in range(rank)]
         if rank and self.chance(0.2):
             shape = [self.between(2, 4)] * rank
         if 0 < rank < 5 and self.chance(0.25):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import groupby
@@ -39,10 +39,14 @@ class Backend(Host):
     """Use it in a `with` block."""
 
     def __init__(
-        self, runner: str | os.PathLike[str], python: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT
+        self,
+        runner: str | os.PathLike[str],
+        python: str | os.PathLike[str],
+        timeout: float = DEFAULT_TIMEOUT,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._found = find_runner(os.fspath(runner))
-        super().__init__(self._found.file, python, timeout)
+        super().__init__(self._found.file, python, timeout, variables=variables)
         self.release = tuple(map(int, re.findall(r"\d+", self.version)[:3]))
 
     def __str__(self) -> str:

@@ -48,12 +48,13 @@ class Host:
         python: str | os.PathLike[str] = sys.executable,
         timeout: float = DEFAULT_TIMEOUT,
         is_trusted: bool = False,
+        variables: Mapping[str, str] | None = None,  # Of the environment, where that does not set them.
     ) -> None:
         if (found := find_program(python)) is None:
             raise UsageError(f"{os.fspath(python)} is not a program")
         self.notes: dict[str, Any] = {}  # What the runner told of the last run: `on_cpu` and `cycles`.
         self._python, self._runner, self.timeout, self._is_trusted = found, runner.absolute(), timeout, is_trusted
-        self._has_model = False
+        self._has_model, self._variables = False, variables or {}
         self.version = self._start()
 
     def __enter__(self) -> Self:
@@ -77,7 +78,7 @@ class Host:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PATH": path},
+                env={**self._variables, **os.environ, "PATH": path},
                 encoding="ascii",
                 errors="replace",
                 start_new_session=True,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -16,10 +17,11 @@ from typing import Any
 from ..ir.graph import Node, Value
 from ..ir.opsets import RENAMED_OPERATORS
 from ..ir.shapes import VIEWS
-from ..support.errors import UsageError
+from ..support.errors import Declined, UsageError
 from ..support.tables import Table, one_of, read_toml
 from . import traits
 from .conditions import AFTER, Condition, Other, all_hold, read_condition, some, suited
+from .forms import is_idle
 from .target import Effect, Evidence, Limit, Scope, always, operator_named, parse_release
 from .vocabulary import measure, require_trait
 
@@ -27,7 +29,7 @@ from .vocabulary import measure, require_trait
 INPUT, CONSTANT, OUTPUT, NOTHING = "input", "constant", "output", "nothing"
 ANY = "any"  # In the place of every operator that the tensor may come from.
 
-KEYS = "name operator after through when either effect reason evidence since until witness inputs".split()
+KEYS = "name operator after through when either unless effect reason evidence since until witness inputs".split()
 
 _IN_WORDS = {INPUT: "an input", CONSTANT: "a constant", ANY: "any node"}
 _DOES = {
@@ -53,6 +55,7 @@ class Finding:
     since: str = ""
     until: str = ""
     either: tuple[tuple[Condition, ...], ...] = ()  # If there are any, all conditions of one must hold too.
+    unless: tuple[tuple[Condition, ...], ...] = ()  # It does not hold where all conditions of one are known to.
 
     @property
     def sentence(self) -> str:
@@ -60,14 +63,18 @@ class Finding:
 
     def in_words(self, is_certain: bool = True) -> str:
         before = self.after[0] if len(self.after) == 1 and ANY not in self.after else "first node"
-        common, *cases = (" and ".join(x.in_words(before) for x in each) for each in (self.when, *self.either))
-        conditions = ", and either ".join(filter(None, (common, ", or ".join(cases))))
+
+        def cases(found: Sequence[Sequence[Condition]]) -> str:
+            return ", or ".join(" and ".join(each.in_words(before) for each in case) for case in found)
+
+        conditions = ", and either ".join(filter(None, (cases([self.when]), cases(self.either))))
         does = (
             _DOES[self.effect]
             if is_certain
             else re.sub("^is", "can be", _DOES[self.effect]).replace("gives", "can give")
         )
-        return f"{self._subject} {does}{conditions and f' when {conditions}'}."
+        unless = f", unless {cases(self.unless)}" if self.unless else ""
+        return f"{self._subject} {does}{conditions and f' when {conditions}'}{unless}."
 
     @property
     def _subject(self) -> str:
@@ -92,13 +99,15 @@ class Finding:
             return (replace(limit, scope=Scope.EDGE, is_exceeded=self._holds_between),)
         if self.operators:
             return (replace(limit, is_exceeded=self._test_of_nodes()),)
-        is_of_type = all(condition.trait.endswith(".type") for condition in chain(self.when, *self.either))
+        is_of_type = all(
+            condition.trait.endswith(".type") for condition in chain(self.when, *self.either, *self.unless)
+        )
         return tuple(on_every_tensor(limit, partial(self._holds, None), judges_views_last=not is_of_type))
 
     def _test_of_nodes(self) -> Callable[..., object]:
         """It is asked about every node, and most limits have one condition, which needs no loop."""
-        if len(self.when) != 1 or self.either or isinstance(self.when[0].value, Other):
-            return self._holds if self.when or self.either else always
+        if len(self.when) != 1 or self.either or self.unless or isinstance(self.when[0].value, Other):
+            return self._holds if self.when or self.either or self.unless else always
         trait, holds_for = self.when[0].trait, self.when[0].holds_for
         return lambda node: holds_for(measure(trait, node))
 
@@ -107,6 +116,13 @@ class Finding:
             is_before = trait.startswith(AFTER)
             return measure(trait.removeprefix(AFTER), before if is_before else node, tensor)
 
+        def is_spared(case: Sequence[Condition]) -> bool:
+            with suppress(Declined):
+                return all_hold(case, measured)
+            return False
+
+        if self.unless and any(map(is_spared, self.unless)):
+            return False
         if not self.either:
             return all_hold(self.when, measured)
         return some(self.either, lambda case: all_hold((*self.when, *case), measured))
@@ -115,7 +131,7 @@ class Finding:
         if value.is_absent:
             return False
         while not (self._comes_from(value) and self._holds(reader, value, value.producer)):
-            if not (value.producer and value.producer.op in self.through and is_idle(value.producer)):
+            if not (value.producer and value.producer.op in self.through and _hands_on(value.producer)):
                 return False
             value = value.producer.inputs[0]
         return True
@@ -132,14 +148,9 @@ def source_of(value: Value) -> str:
     return CONSTANT if value.is_constant else value.producer.op if value.producer else INPUT
 
 
-def is_idle(node: Node) -> bool:
-    """Whether it only hands its first input on, in one of the ways in which neighbours are parted."""
-    x, *others = node.inputs
-    if node.op == "Transpose":
-        return bool(node["perm"] == sorted(node["perm"] or ()))
-    if node.op == "Mul":
-        return others[0].is_constant and others[0].size == 1 and others[0].data.item() == 1
-    return set(others) <= {x} if node.op in ("Concat", "Max") else x.known_shape == node.output.known_shape
+def _hands_on(node: Node) -> bool:
+    keeps_shape = node.inputs[0].known_shape == node.output.known_shape
+    return is_idle(node) or (keeps_shape and node.op not in ("Concat", "Max", "Mul", "Transpose"))
 
 
 def on_every_tensor(limit: Limit, test: Callable[[Value], object], judges_views_last: bool) -> Iterator[Limit]:
@@ -182,10 +193,9 @@ def _read(table: Table, name: str, evidence: Evidence) -> Finding:
     elif after and not operators:
         raise table.error("after", "it needs 'operator'")
     when = table.each("when", str, condition := partial(_condition, operators, after))
-    cases = given if isinstance(given := table.raw("either"), list) else [given] * ("either" in table)
-    either = [tuple(table.items("either", case, str, condition)) for case in cases]
-    if "either" in table and not (len(either) > 1 and all(either)):
-        raise table.error("either", "it takes two or more cases, each a condition or a list of them")
+    either, unless = (_cases(table, key, condition) for key in ("either", "unless"))
+    if len(either) == 1:
+        raise table.error("either", "it takes two or more cases; with one, its conditions belong in 'when'")
     if not (operators or when or either):
         raise table.error("operator", "a limit needs an 'operator', or a 'when' about tensors")
     effects = table.each("effect", str, partial(one_of, list(map(str, Effect))))
@@ -203,8 +213,17 @@ def _read(table: Table, name: str, evidence: Evidence) -> Finding:
         evidence_in(table) or evidence,
         since,
         until,
-        tuple(either),
+        either,
+        unless,
     )
+
+
+def _cases(table: Table, key: str, read: Callable[[str], Condition]) -> tuple[tuple[Condition, ...], ...]:
+    listed = given if isinstance(given := table.raw(key), list) else [given] * (key in table)
+    cases = tuple(tuple(table.items(key, case, str, read)) for case in listed)
+    if key in table and not (cases and all(cases)):
+        raise table.error(key, "it takes a list of cases, each a condition or a list of them")
+    return cases
 
 
 def _operator_or(ends: Sequence[str], name: str) -> str:

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -17,18 +18,25 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..analysis import windows
+from ..analysis.infinities import is_masked
 from ..ir.dims import Dim, Size, is_static
 from ..ir.graph import Absent, Node, Value
 from ..ir.opsets import WINDOWED, former_attributes
 from ..ir.spelling import spell
 from ..protos.schemas import attribute_names, numpy_type, signature
-from ..support.errors import Declined, UsageError, require, suggest
-from . import traits
+from ..support.errors import Declined, UsageError, suggest
+from . import forms, traits
+from .forms import known
 
 # What each trait comes to: a number, a truth value, a text or a tuple of them. One that does not apply is left out.
 Traits: TypeAlias = dict[str, Any]
 
-UNKNOWN = object()  # In the place of a trait that cannot be known before the model runs.
+
+class _Unknown(Enum):
+    TRAIT = auto()
+
+
+UNKNOWN: Any = _Unknown.TRAIT  # In the place of a trait that cannot be known before the model runs.
 TENSOR = "tensor"  # The one between a pair of neighbours, or the one that a limit on tensors is about.
 
 _PATH = re.compile(r"([\w-]+)((?:\.[\w-]+|\[-?\d+\])*)")
@@ -48,13 +56,8 @@ class Trait(NamedTuple):
     of: Callable[[Any], Any]
 
 
-def _known(size: Size) -> Any:
-    require(not isinstance(size, Dim), "a size is free")
-    return size
-
-
 def _each(numbers: Sequence[Any]) -> list[Any]:
-    return list(map(_known, numbers)) if Dim in map(type, numbers) else list(numbers)
+    return list(map(known, numbers)) if Dim in map(type, numbers) else list(numbers)
 
 
 def _is_whole(numbers: Sequence[Any]) -> bool:
@@ -87,6 +90,7 @@ OF_TENSORS = {
 OF_EDGES = {
     "shared": Trait("{} is read elsewhere too", lambda value: value.is_shared),
     "is-output": Trait("{} is an output of the model", lambda value: value.is_output),
+    "is-image": Trait("{} is laid out by a convolution or its like", forms.is_image),
 }
 
 
@@ -94,56 +98,38 @@ def _of_windows(measure: Callable[[Node], Any]) -> Callable[[Node], Any]:
     return lambda node: tuple(measure(node)) if node.op in WINDOWED else None
 
 
-def _padding(node: Node) -> list[int]:
-    if "SAME" in node["auto_pad"] and node.op != "ConvTranspose":  # Negative where the windows leave elements over.
-        axes = zip(_each(node.inputs[0].shape[2:]), windows.spans(node), node["strides"], strict=True)
-        totals = [windows.same_padding(*axis) for axis in axes]
-        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        return small + large if node["auto_pad"] == "SAME_UPPER" else large + small
-    before, after = windows.padding(node)
-    return [*before, *after]
-
-
-def _along(node: Node) -> tuple[int, ...] | None:
-    if node.op == "Transpose":
-        return tuple(axis for axis, source in enumerate(node["perm"] or ()) if axis != source)
-    if not traits.has_axes(node.op) or not node.inputs[0].rank:
-        return None
-    if node["flatten"]:
-        return tuple(range(node["axis"] % node.inputs[0].rank, node.inputs[0].rank))
-    return tuple(sorted(max(int(axis.usual), int(axis.other)) for axis in traits.axes_of(node)))
-
-
 def _of_axes(measure: Callable[[tuple[int, ...], tuple[Size, ...]], Any]) -> Callable[[Node], Any]:
     def measured(node: Node) -> Any:
-        if (axes := _along(node)) is None:
+        if (axes := forms.along(node)) is None:
             return None
         return measure(axes, (node.output if node.op in ("Unsqueeze", "OneHot") else node.inputs[0]).shape)
 
     return measured
 
 
-def _growth(node: Node) -> tuple[float, ...] | None:
-    if node.op not in ("Expand", "Pad", "Resize", "Slice", "Tile") or node.inputs[0].rank != node.output.rank:
-        return None
-    pairs = zip(node.inputs[0].shape, node.output.shape, strict=True)
-    return tuple(1.0 if old == new else round(_known(new) / max(_known(old), 1), 6) for old, new in pairs)
+def _of_bounds(*names: str) -> Callable[[Node], Any]:
+    def measured(node: Node) -> bool | None:
+        bounds = (bound for name in names for bound in forms.bounds(node, name))
+        return all(abs(bound) <= size for bound, size in bounds) if node.op == "Slice" else None
+
+    return measured
 
 
-def _is_in_range(node: Node) -> bool | None:
-    if node.op != "Slice":
-        return None
-    axes = node["axes"].data.tolist() if node["axes"] else range(node["starts"].size)
-    bounds = zip(axes, node["starts"].data.tolist(), node["ends"].data.tolist(), strict=True)
-    return all(max(abs(start), abs(end)) <= _known(node.inputs[0].shape[axis]) for axis, start, end in bounds)
+def _of_terms(test: Callable[[str], bool]) -> Callable[[Node], Any]:
+    return lambda node: any(map(test, forms.einsum_terms(node))) if node.op == "Einsum" else None
+
+
+def _stretched(node: Node) -> tuple[int, ...] | None:
+    is_elementwise = node.op in traits.BROADCASTING and node.op != "MatMul"
+    return tuple(int(x.shape != node.output.shape) for x in _given(node)) if is_elementwise else None
 
 
 def _broadcasts(of_constants: bool) -> Callable[[Node], Any]:
     """The least plain way in which those operands are stretched."""
 
     def measured(node: Node) -> str | None:
-        forms = traits.broadcasts_of(node, of_constants) if node.op in traits.BROADCASTING else ()
-        return max(forms, key=traits.BROADCASTS.index, default=None)
+        ways = traits.broadcasts_of(node, of_constants) if node.op in traits.BROADCASTING else ()
+        return max(ways, key=traits.BROADCASTS.index, default=None)
 
     return measured
 
@@ -178,7 +164,7 @@ OF_NODES = {
     "operand-sizes": Trait("{} operands' sizes", _of_operands(lambda xs: tuple(math.prod(_each(x.shape)) for x in xs))),
     "broadcasting": Trait("the broadcasting of {} run-time operands", _broadcasts(of_constants=False)),
     "constant-broadcasting": Trait("the broadcasting of {} constants", _broadcasts(of_constants=True)),
-    "padding": Trait("{} padding", _of_windows(_padding)),
+    "padding": Trait("{} padding", _of_windows(forms.padding)),
     "spans": Trait("{} window", _of_windows(windows.spans)),
     "overhang": Trait("{} window's reach past the padding", _of_windows(windows.overhang)),
     "overlap": Trait(
@@ -190,9 +176,9 @@ OF_NODES = {
     ),
     "depthwise": Trait(
         "{} groups are single channels",
-        lambda node: node["group"] and 1 < node["group"] == _known(node.inputs[0].shape[1]),
+        lambda node: node["group"] and 1 < node["group"] == known(node.inputs[0].shape[1]),
     ),
-    "along": Trait("the axes that {} works along", _along),
+    "along": Trait("the axes that {} works along", forms.along),
     "lengths": Trait(
         "the sizes that {} works along", _of_axes(lambda axes, shape: tuple((*shape, 1)[a] for a in axes))
     ),
@@ -203,8 +189,16 @@ OF_NODES = {
         "the axes that {} works along are adjacent",
         _of_axes(lambda axes, _: all(b == a + 1 for a, b in pairwise(axes))),
     ),
-    "growth": Trait("{} output's sizes over its input's", _growth),
-    "in-range": Trait("{} bounds are within the axes", _is_in_range),
+    "growth": Trait("{} output's sizes over its input's", forms.growth),
+    "in-range": Trait("{} bounds are within the axes", _of_bounds("starts", "ends")),
+    "starts-in-range": Trait("{} starts are within the axes", _of_bounds("starts")),
+    "drops-window": Trait("{} last window is dropped for lying in the padding", forms.drops_a_window),
+    "stretched": Trait("the list of which of {} operands broadcast", _stretched),
+    "diagonal": Trait("a label is repeated in one of {} terms", _of_terms(lambda t: bool(re.search(r"(\w).*\1", t)))),
+    "ellipsis": Trait("an ellipsis is among {} labels", _of_terms(lambda term: "..." in term)),
+    "masked": Trait("infinities are among {} operands", lambda node: any(map(is_masked, _given(node)))),
+    "operator": Trait("{} operator", lambda node: node.op),
+    "idle": Trait("{} output is just its input", forms.is_idle),
 }
 
 
@@ -249,7 +243,7 @@ def _measured(subject: Any, step: str | int) -> Any:
     if (numbers := _numbers(subject)) is None:
         return None
     if isinstance(step, int):
-        return _known(numbers[step]) if -len(numbers) <= step < len(numbers) else None
+        return known(numbers[step]) if -len(numbers) <= step < len(numbers) else None
     return None if str in map(type, numbers[:1]) and step != "count" else OF_LISTS[step].of(numbers)
 
 
@@ -272,6 +266,10 @@ def measure(path: str, node: Node | None, tensor: Value | None = None) -> Any:
     for step in steps:
         subject = _measured(subject, step)
     return _numbers(subject) if isinstance(subject, Value) else subject
+
+
+def is_of_every_operator(path: str) -> bool:
+    return _parsed(path)[0] in OF_NODES
 
 
 def operand_names(op: str) -> list[str]:
@@ -310,8 +308,9 @@ def kind_of(path: str, op: str) -> type | None:
     return str if root in traits.NAME_A_TYPE else _KINDS.get(newest.attributes.get(root)) if newest else None
 
 
-_TEXTS = ("broadcasting", "constant-broadcasting", "state", "type")
-_TUPLES = "along growth lengths operand-ranks operand-sizes output overhang overlap padding room shape spans".split()
+_TEXTS = ("broadcasting", "constant-broadcasting", "operator", "state", "type")
+_TUPLES = """along growth lengths operand-ranks operand-sizes output overhang overlap padding room shape spans
+    stretched""".split()
 _KINDS: dict[Any, type] = {
     **dict.fromkeys((AttributeProto.INT, AttributeProto.FLOAT), float),
     **dict.fromkeys((AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS), tuple),
@@ -323,8 +322,8 @@ def phrase(path: str, owner: str = "") -> str:
     """The trait in words. `owner` is the operator that has it, where "it" would be another."""
     root, steps = _parsed(path)
     template = "the tensor" if root == TENSOR else OF_NODES[root].phrase if root in OF_NODES else f"{{}} `{root}`"
-    forms = (f"the {owner}", f"the {owner}'s") if owner else ("it", "its")
-    text = template.format(forms["{} works" not in template])
+    cases = (f"the {owner}", f"the {owner}'s") if owner else ("it", "its")
+    text = template.format(cases["{} works" not in template])
     for step in steps:
         if isinstance(step, int):
             text = f"the last of {text}" if step == -1 else f"entry {step} of {text}"

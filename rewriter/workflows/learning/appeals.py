@@ -8,6 +8,7 @@ from random import Random
 
 import onnx
 
+from ...drawing.net import Case
 from ...engine.checking import find_blockers
 from ...ir.model import read_graph
 from ...protos.files import ModelFile
@@ -15,7 +16,7 @@ from ...running.feeds import Feed
 from ...support.reports import Blocker
 from .examining import Examiner
 from .knowledge import Worth
-from .scouting import fitted
+from .scouting import Brief
 from .sites import Site, places_in
 from .sketch import Sketch
 from .study import Student
@@ -44,11 +45,13 @@ class Appeals:
                 if self._clears(part.model, part.feeds, site):
                     continue
                 # The node does fail, but the limits that bar its lowering may be too wide.
-                own = [limit for each in faults.records[site].explanations for limit in each.finding.limits]
-                if (lowered := fitted(part.model, faults.base.extended("", limits=own), random).model) is not None:
-                    self._clears(lowered, part.feeds, None)
-            elif (spared := fitted(whole.model, faults.target_without(site), random).model) is not None:
-                self._clears(spared, whole.feeds, None)
+                own = Brief(faults.base, [each.finding for each in faults.explanations_at(site)])
+                if lowered := self._examiner.fitted(Case(part.model, part.feeds), random, own).trial:
+                    self._clears(lowered.model, lowered.feeds, None)
+            elif spared := self._examiner.fitted(
+                Case(whole.model, whole.feeds), random, faults.brief_without(site)
+            ).trial:
+                self._clears(spared.model, spared.feeds, None)
             Student(self._examiner.bench, faults, random).review(name)
 
     def _cases(self, whole: Sketch, blockers: Sequence[Blocker]) -> Iterator[tuple[str, Site, int | None]]:

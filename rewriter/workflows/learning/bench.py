@@ -15,7 +15,6 @@ import numpy as np
 import onnx
 
 from ...ir.graph import Array
-from ...protos.scopes import subgraphs
 from ...running.agreement import difference
 from ...running.backend import Backend
 from ...running.feeds import Feed
@@ -24,13 +23,15 @@ from ...support.errors import UsageError
 from ...support.reports import printable
 from ...targets.target import Effect
 from .precision import FLOAT32
+from .scouting import Scouts
 from .sketch import Sketch
 from .trials import Trial, side_by_side, trials
 
 _MAX_MESSAGE = 200
-_MAX_JOINED, _MAX_JOINED_BULK, _MAX_FAILED_JOINS = 12, 30_000, 5
+_MAX_JOINED, _MAX_FAILED_JOINS = 12, 5
 _MAX_FLUKES = 5  # Beyond these, only a share of the failures may be such as do not come again.
 _MAX_SHARE_OF_FLUKES = 0.35
+_POISONED_HEAP = {"MALLOC_PERTURB_": "165"}  # glibc then fills unused memory, so reading it is not right by luck.
 
 
 class OutOfTime(Exception):
@@ -63,7 +64,8 @@ class Bench:
         self, runner: str | os.PathLike[str], python: str | os.PathLike[str], timeout: float, jobs: int = 1
     ) -> None:
         self.precision, self.timeout, self.deadline, self.runs = FLOAT32, timeout, math.inf, 0
-        self.hosts = HostPool(lambda: Backend(runner, python, timeout))
+        self.hosts = HostPool(lambda: Backend(runner, python, timeout, _POISONED_HEAP))
+        self.scouts = Scouts()
         self.tells_of_cpu, self._turns = False, Semaphore(jobs)
         self._doubted = self._flukes = self._failed_joins = 0
         with self.hosts.borrowed() as backend:
@@ -79,6 +81,7 @@ class Bench:
         """Also ends what other threads are running."""
         self.deadline = 0
         self.hosts.stop()
+        self.scouts.stop()
 
     def require_time(self) -> None:
         if time.monotonic() > self.deadline:
@@ -106,22 +109,17 @@ class Bench:
         (trial,) = trials([(model, feeds)])
         return self._verdicts([trial])[0] if trial else None
 
-    def verdicts(self, sketches: Sequence[Sketch]) -> list[Verdict | None]:
-        """For models that will mostly load. They run side by side in one, since a run costs far more than a node."""
-        found = trials([(sketch.model, sketch.feeds) for sketch in sketches])
+    def verdicts(self, some: Sequence[Trial | None], apart: bool = False) -> list[Verdict | None]:
+        """Unless `apart`, they run side by side in one model, since a run costs far more than a node."""
         groups: dict[object, list[Trial]] = {}
-        for sketch, trial in zip(sketches, found, strict=True):
-            is_apart = (
-                any(sketch.free.values()) or sketch.bulk > _MAX_JOINED_BULK or self._failed_joins > _MAX_FAILED_JOINS
-            )
-            if trial:
-                kind = sketch.header.SerializeToString(), len(sketch.feeds)
-                groups.setdefault(trial if is_apart or any(map(subgraphs, sketch.nodes)) else kind, []).append(trial)
+        for trial in filter(None, some):
+            is_apart = apart or self._failed_joins > _MAX_FAILED_JOINS or not trial.can_be_joined
+            groups.setdefault(trial if is_apart else trial.kind, []).append(trial)
         verdicts: dict[Trial | None, Verdict] = {}
         for group in groups.values():
             for start in range(0, len(group), _MAX_JOINED):
-                verdicts.update(zip(some := group[start : start + _MAX_JOINED], self._verdicts(some), strict=True))
-        return list(map(verdicts.get, found))
+                verdicts.update(zip(part := group[start : start + _MAX_JOINED], self._verdicts(part), strict=True))
+        return list(map(verdicts.get, some))
 
     def _verdicts(self, some: Sequence[Trial]) -> list[Verdict]:
         whole = side_by_side(some) if len(some) > 1 else some[0]

@@ -17,13 +17,16 @@ from ...protos.files import ModelFile
 from ...protos.schemas import onnx_type
 from ...support.errors import RewriterError
 from ...targets.conditions import Condition
-from ...targets.findings import ANY, CONSTANT, INPUT, NOTHING, OUTPUT, Finding
+from ...targets.findings import CONSTANT, INPUT, NOTHING, OUTPUT, Finding, source_of
+from ...targets.forms import is_idle
 from ...targets.target import Effect
 from ...targets.vocabulary import traits_of_tensor
 from .bench import Bench, Verdict
 from .knowledge import Knowledge
-from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Place, Site, places_in
+from .scouting import Brief
+from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Place, places_in
 from .sketch import Sketch
+from .splicing import bypassed
 
 _PLAIN_READERS: dict[str, tuple[int, dict[str, Any]]] = {  # How often each takes the tensor, and its attributes.
     "Add": (2, {}),
@@ -79,35 +82,34 @@ class Blamer:
             alike = seen.where(*same) & seen.passed
             return bool(alike) and all(alike & seen.where(Condition(t, ">=", traits[t])) for t in sizes)
 
-    def place_at_fault(self, sketch: Sketch) -> Place:
-        """For a pair, it also notes the ways of parting the two that do not help."""
-        places = [place for place in places_in(sketch.graph) if place.site != ANY_TENSOR and place.site.after != ANY]
+    def place_at_fault(self, sketch: Sketch) -> tuple[Sketch, Place]:
+        """For a pair, it also finds the ways of parting the two that do not help. One may be cut from the model."""
+        sketch, through = self._without_idle_nodes(sketch)
+        places = [place for place in places_in(sketch.graph) if place.site != ANY_TENSOR]
         pairs = sorted((place for place in reversed(places) if place.site.after), key=_unlikelihood)
         if pairs and pairs[0].site.operator == NOTHING:
-            return pairs[0]
+            return sketch, pairs[0]
         nodes = [place for place in places if place.site.is_node]
-        if len(nodes) == 1 and not self._parted(sketch, [place.site for place in pairs], _OFTEN_DROPPED)[0]:
-            return nodes[0]
+        if len(nodes) == 1 and not self._parted(sketch, pairs, _OFTEN_DROPPED)[0]:
+            return sketch, nodes[0]
         read = [value for value in sketch.graph.outputs if value.producer and value.readers]
         overlooked = [Place(ANY_OUTPUT, tensor=value, cause=IS_READ) for value in read if self._overlooks_outputs()]
-        dropped: dict[Site, list[str]] = {}
-        for place in _distinct(overlooked + pairs):
-            is_cured, dropped[place.site] = self._parting(sketch, place.site)
+        unparted: list[Place] = []
+        for place in list({_ends(place): place for place in reversed(overlooked + pairs)}.values())[::-1]:
+            is_cured, dropped = self._parting(sketch, place, through)
             if is_cured:
-                return self._noted(place, dropped[place.site], is_partable=True)
-        if len(nodes) == 1 or not pairs:
-            return nodes[0]
-        first = pairs[0]
-        if first.node and first.tensor and first.tensor.producer and self._reaches_far(first.site):
-            return replace(first, site=Site(first.site.operator, ANY))
-        return self._noted(first, dropped[first.site], is_partable=False)
+                return sketch, replace(place, through=dropped)
+            unparted += [replace(place, through=dropped)] * (not place.cause)
+        return sketch, nodes[0] if len(nodes) == 1 or not pairs else min(unparted, key=_unlikelihood)
 
-    def _noted(self, place: Place, through: Sequence[str], is_partable: bool) -> Place:
-        with self._knowledge.lock:
-            record = self._knowledge.records[place.site]
-            record.through |= dict.fromkeys(through)
-            record.is_partable &= is_partable
-        return place
+    def _without_idle_nodes(self, sketch: Sketch) -> tuple[Sketch, tuple[str, ...]]:
+        """Those that were put between two neighbours in vain, and their operators."""
+        through: list[str] = []
+        for node in [node for node in sketch.graph if is_idle(node) and node.output.readers]:
+            shorter = bypassed(sketch, node.output.name)
+            if len(sketch.nodes) > 2 and shorter.is_valid and self._knowledge.has_failed(self._bench.verdict(shorter)):
+                sketch, through = shorter, [*through, node.op]
+        return sketch, tuple(dict.fromkeys(through))
 
     def unreadable_output(self, sketch: Sketch) -> Place | None:
         """One of a type that the backend computes with, but does not hand out."""
@@ -136,34 +138,27 @@ class Blamer:
         plain = (replace(hidden, nodes=(*hidden.nodes, node), outputs=(*hidden.outputs, "again")) for node in makers)
         return all(each.is_valid and self._knowledge.has_failed(self._bench.verdict(each)) for each in plain)
 
-    def _reaches_far(self, site: Site) -> bool:
-        """Whether its second node fails after another operator too, whatever stands between them."""
-        with self._knowledge.lock:
-            records = self._knowledge.records.items()
-            return any(other.operator == site.operator and other != site and not x.is_partable for other, x in records)
-
     def _overlooks_outputs(self) -> bool:
         """Whether so many pairs fail only when what lies between is an output, that any pair may."""
         leads = (each.lead for each in self._knowledge.explanations if each.lead.site.operator != OUTPUT)
-        return len({lead.site for lead in leads if lead.traits.get("tensor.is-output")}) >= _ENOUGH_PAIRS
+        return len({lead.site for lead in leads if lead.sample.traits.get("tensor.is-output")}) >= _ENOUGH_PAIRS
 
-    def _parting(self, sketch: Sketch, site: Site) -> tuple[bool, list[str]]:
+    def _parting(self, sketch: Sketch, place: Place, through: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Whether any node between the two helps, and the operators of those that do not."""
-        through = list(self._knowledge.records[site].through)
         while True:
-            is_cured, added = self._parted(sketch, [site], through)
+            is_cured, added = self._parted(sketch, [place], through)
             if is_cured or set(added) <= set(through):
                 return is_cured, through
-            through += added
+            through = (*through, *added)
 
-    def _parted(self, sketch: Sketch, sites: Sequence[Site], through: Sequence[str]) -> tuple[bool, list[str]]:
+    def _parted(self, sketch: Sketch, pairs: Sequence[Place], through: tuple[str, ...]) -> tuple[bool, list[str]]:
         """Whether it is right once the engine has parted those pairs, and the operators with which it did."""
-        findings = [
-            Finding("", Effect.WRONG, (site.operator,), (site.after,), IS_READ * (site == ANY_OUTPUT), tuple(through))
-            for site in sites
-        ]
+        ends = ((*_ends(pair), pair.cause) for pair in pairs)
+        findings = [Finding("", Effect.WRONG, (reader,), (source,), when, through) for reader, source, when in ends]
         limits = [limit for finding in findings for limit in finding.limits]
-        target = replace(self._knowledge.target.extended("", limits=limits), preferred_opsets=(None,))
+        # Without the other limits on pairs, which would keep the engine from trying each way of parting these.
+        known = Brief(self._knowledge.brief.base, [each for each in self._knowledge.brief.findings if not each.after])
+        target = replace(known.target.extended("", limits=limits), preferred_opsets=(None,))
         try:
             parted = fit(ModelFile(sketch.model), Request(target)).proto
         except RewriterError:
@@ -177,8 +172,9 @@ class Blamer:
         return is_cured, [op for op in new - old if op != "Constant"]
 
 
-def _distinct(places: Sequence[Place]) -> list[Place]:
-    return [place for at, place in enumerate(places) if place.site not in (other.site for other in places[:at])]
+def _ends(pair: Place) -> tuple[str, str]:
+    """The operators of the second node and of the first."""
+    return pair.site.operator, source_of(pair.tensor) if pair.tensor and not pair.cause else pair.site.after
 
 
 def _unlikelihood(place: Place) -> tuple[bool, bool, bool]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from functools import partial
@@ -33,21 +32,20 @@ from ...targets.target import Effect
 from .appeals import Appeals
 from .bench import OutOfTime
 from .examining import Examiner
+from .fitting import Draw, drawn_and_fitted
 from .knowledge import Explanation, Knowledge, Worth
-from .sampling import drawn_alone, samples, some_opset
-from .scouting import Draw, Scouts
-from .sites import Site, places_in
+from .sampling import Sample, drawn_alone, lone_nodes, some_opset
+from .scouting import LOGGER
+from .sites import Site
 from .sketch import MALFORMED, Sketch
 from .study import Student
 from .variations import grown, with_siblings
 
-LOGGER = logging.getLogger("rewriter.probe")
-
 _LAST_SHARE = 0.05  # Of the time. It goes to fresh networks alone.
 _MAX_SIBLINGS = 8
 _SUSPECTS = 3  # In one network.
-_MAX_SAMPLES, _MAX_REFUSED_SAMPLES = 12, 1
-_OTHER_NETWORKS = {block_network: 18, fusable_network: 4, plain_network: 3, free_network: 2, exotic_network: 1}
+_MAX_SAMPLES, _MAX_COVERED_SAMPLES, _MAX_REFUSED_SAMPLES = 48, 12, 1
+_OTHER_NETWORKS = {block_network: 14, fusable_network: 3, plain_network: 2, free_network: 2, exotic_network: 1}
 
 _Activity = Callable[[Random], object]
 
@@ -55,11 +53,8 @@ _Activity = Callable[[Random], object]
 class Campaign:
     """Each of several threads calls `work`."""
 
-    def __init__(
-        self, examiner: Examiner, scouts: Scouts, operators: Sequence[str], seconds: float, streak: int | None
-    ) -> None:
+    def __init__(self, examiner: Examiner, operators: Sequence[str], seconds: float, streak: int | None) -> None:
         self.networks = self.declined = self.streak = 0
-        self._scouts = scouts
         self._examiner, self._bench, self._faults = examiner, examiner.bench, examiner.faults
         self._seconds, self._wanted_streak, self._start = seconds, streak, time.monotonic()
         self._operators, self._appeals = list(operators) or drawable_operators(), Appeals(examiner)
@@ -67,19 +62,21 @@ class Campaign:
         self._hunches: deque[Sketch] = deque()  # Like a fault that is known, but of another operator.
         self._frequencies, self._sampled = Counter[str](), Counter[str]()  # Of operators: in networks, and alone.
         self._challenged: set[Site] = set()  # Those that some thread is at.
-        self._lock, self._spent = Lock(), Counter[_Activity]()
+        self._lock, self._spent = Lock(), defaultdict[_Activity, float](float)
+        self._running: list[tuple[_Activity, float]] = []  # With when each began.
         self._draw_network: Draw = partial(network_of, operators=[*operators, "Relu"]) if operators else network
-        self._shares: dict[_Activity, float] = {
-            self._challenge: 22,
-            self._try_network: 40,
-            self._try_samples: 20,
-            self._try_single: 2,
-            self._try_large: 4,
-            self._try_hunch: 2,
+        # Of the time, at the start and at the end. A fault of one node costs far less to find alone than in a network.
+        self._shares: dict[_Activity, tuple[float, float]] = {
+            self._challenge: (22, 22),
+            self._try_network: (3, 60),
+            self._try_samples: (60, 5),
+            self._try_single: (2, 2),
+            self._try_large: (4, 4),
+            self._try_hunch: (2, 2),
         }
         if not operators:
-            self._shares |= {partial(self._try_drawn, draw): share for draw, share in _OTHER_NETWORKS.items()}
-            self._shares[self._try_suspects] = 20
+            self._shares |= {partial(self._try_drawn, draw): (n, n) for draw, n in _OTHER_NETWORKS.items()}
+            self._shares[self._try_suspects] = (0.1, 25)
 
     @property
     def elapsed(self) -> float:
@@ -89,7 +86,8 @@ class Campaign:
         with suppress(OutOfTime):
             while not (self._wanted_streak and self.streak >= self._wanted_streak and not self._doubts()):
                 self._bench.require_time()
-                activity, start = self._next_activity(), time.monotonic()
+                with self._lock:
+                    self._running.append((activity := self._next_activity(), start := time.monotonic()))
                 try:
                     activity(random)
                 except UsageError:
@@ -97,21 +95,25 @@ class Campaign:
                 except MALFORMED:  # One odd model must not cost the whole probe.
                     LOGGER.debug("A model was passed over.", exc_info=True)
                 with self._lock:
-                    self._spent[activity] += time.monotonic() - start  # type: ignore[assignment]
+                    self._spent[activity] += time.monotonic() - start
+                    self._running.remove((activity, start))
 
     def _next_activity(self) -> _Activity:
         """The one that is furthest behind its share of the time."""
-        with self._lock:
-            if self._sweep:
-                return partial(self._try_operator, self._sweep.popleft())
-            if self.elapsed > (1 - _LAST_SHARE) * self._seconds:
-                return self._try_network
-            doubts = self._doubts()
-            if self._wanted_streak:
-                return self._challenge if doubts else self._try_network
-            waiting: dict[_Activity, Sized] = {self._challenge: doubts, self._try_hunch: self._hunches}
-            ready = [activity for activity in self._shares if waiting.get(activity, True)]
-            return min(ready, key=lambda activity: self._spent[activity] / self._shares[activity])
+        if self._sweep:
+            return partial(self._try_operator, self._sweep.popleft())
+        if self.elapsed > (1 - _LAST_SHARE) * self._seconds:
+            return self._try_network
+        doubts = self._doubts()
+        if self._wanted_streak:
+            return self._challenge if doubts else self._try_network
+        waiting: dict[_Activity, Sized] = {self._challenge: doubts, self._try_hunch: self._hunches}
+        return min((activity for activity in self._shares if waiting.get(activity, True)), key=self._lead)
+
+    def _lead(self, activity: _Activity) -> float:
+        first, last = self._shares[activity]
+        running = sum(time.monotonic() - start for each, start in self._running if each == activity)
+        return (self._spent[activity] + running) / (first + (last - first) * self.elapsed / self._seconds / 2)
 
     def _weight(self, site: Site) -> float:
         """How often networks hold it, roughly."""
@@ -144,7 +146,7 @@ class Campaign:
     def _follow_up(self, knowledge: Knowledge, found: Explanation, random: Random) -> None:
         LOGGER.info("Learnt: %s", found.finding.sentence)
         if knowledge is self._faults and found.lead.site.is_node and found.finding.when:
-            siblings = with_siblings(found.lead.sketch, found.lead.names[0])
+            siblings = with_siblings(found.lead.sketch, found.lead.sample.names[0])
             drawn = [each for each in siblings if all(node.op_type in self._operators for node in each.nodes)]
             self._hunches.extendleft(random.sample(drawn, min(len(drawn), _MAX_SIBLINGS)))
 
@@ -168,31 +170,31 @@ class Campaign:
         faults = self._faults
 
         def promise(op: str) -> float:
-            found = [each.finding for each in faults.records[Site(op)].explanations]
-            risk = 0.1 if any(not each.when for each in found) else 1 + 2 * len(found)
+            record = faults.records[Site(op)]
+            is_refused = any(not (each.when or each.finding.unless) for each in record.explanations)
+            risk = 0.03 if is_refused else 1 + 2 * len(record.explanations) + 3 * record.recent_surprises
             return self._weight(Site(op)) * risk / (self._sampled[op] + 4) ** 2
 
         with self._lock, faults.lock:
-            op = max(self._operators, key=promise)
-            self._sampled[op] += (count := min(_MAX_SAMPLES, self._sampled[op] + 4))
-            found = [each.finding for each in faults.records[Site(op)].explanations]
-        others = faults.target_without(Site(op))
-        refusing = others.extended(
-            "", limits=[x for each in found if each.effect is Effect.REFUSED for x in each.limits]
+            site = Site(op := max(self._operators, key=promise))
+            self._sampled[op] += (count := min(_MAX_SAMPLES, self._sampled[op] + 6))
+        drawn = self._bench.scouts.run(partial(lone_nodes, op=op, count=count), faults.brief_without(site), random)
+        groups: dict[Effect | None, list[Sample]] = defaultdict(list)  # By what the limits expect of them.
+        for sample in drawn or ():
+            effects = {each.finding.effect for each in faults.explanations_at(site) if each.covers(sample.traits)}
+            groups[min(effects, key=lambda effect: effect is not Effect.REFUSED, default=None)].append(sample)
+        student, loading = (
+            Student(self._bench, faults, random),
+            groups[None] + groups[Effect.WRONG][:_MAX_COVERED_SAMPLES],
         )
-        drawn = list(samples(op, count, faults.base, random))
-        loading = [each for each in drawn if each.fits(refusing)]
-        refused = [each for each in drawn if each not in loading and each.fits(others)][:_MAX_REFUSED_SAMPLES]
-        student = Student(self._bench, faults, random)
-        failing = student.tried(loading) + student.tried(refused, apart=True)
-        for sketch, verdict in sorted(failing, key=lambda failure: failure[0].bulk):
-            if sketch.fits(faults.target):
-                self._examiner.examine(sketch.model, sketch.feeds, random)
-            elif sketch.fits(faults.target_without(Site(op))):
-                place = next(place for place in places_in(sketch.graph) if place.site.is_node)
-                faults.note_failure(sketch, place, verdict)
-        if failing or found:
-            faults.explain(Site(op), anew=bool(failing) or len(drawn) > len(loading))
+        refused = groups[Effect.REFUSED][:_MAX_REFUSED_SAMPLES]
+        if faults.explanations_at(site):
+            has_failed = student.run(loading, apart=False) + student.run(refused, apart=True)
+            faults.explain(site, anew=bool(has_failed or refused or groups[Effect.WRONG]))
+        else:  # The place of a first fault is still to be found.
+            for sample, _ in sorted(student.sampled(loading, apart=False), key=lambda each: each[0].sketch.bulk):
+                if not faults.covers(site, sample.traits):
+                    self._examiner.examine(sample.sketch.model, sample.sketch.feeds, random)
 
     def _try_large(self, random: Random) -> None:
         """Mostly the operators that networks hold most."""
@@ -206,22 +208,23 @@ class Campaign:
 
     def _try_suspects(self, random: Random) -> None:
         """An operator that fails beside one neighbour is likely to beside others."""
-        pairs = {each.lead.site for each in self._faults.explanations if each.lead.site.after}
-        suspects = [op for site in sorted(pairs) for op in site if op in GENERATORS] or ["Relu"]
+        pairs = [each.finding for each in self._faults.explanations if each.finding.after]
+        suspects = [op for each in pairs for op in (each.operators[0], each.after[0]) if op in GENERATORS] or ["Relu"]
         self._try_drawn(partial(network_around, operators=random.choices(suspects, k=_SUSPECTS)), random)
 
     def _try_drawn(self, draw: Draw, random: Random) -> None:
-        if not (found := self._scouts.network(draw, random)):
+        if not (fitting := self._bench.scouts.run(partial(drawn_and_fitted, draw=draw), self._faults.brief, random)):
             return
-        (case, fitting), counts, is_usual = found, draw is self._draw_network, draw is block_network
+        case, counts, is_usual = fitting.case, draw is self._draw_network, draw is block_network
         with self._lock:
             self._frequencies.update(node.op_type for node in case.model.graph.node)
+            self._frequencies.update({node.op_type for node in fitting.trial.model.graph.node} if fitting.trial else ())
             self.declined += bool(fitting.blockers and counts)
         if fitting.blockers and (counts or is_usual):
             self._appeals.against_refusal(Sketch.of(case.model, case.feeds), fitting.blockers, random)
-        elif is_usual and fitting.model is not case.model:
+        elif is_usual and fitting.has_changed:
             self._appeals.against_alarms(Sketch.of(case.model, case.feeds), random)
-        verdict = self._examiner.pursue(case, fitting, Worth.USUAL if is_usual else Worth.PLAIN, random)
+        verdict = self._examiner.pursue(fitting, Worth.USUAL if is_usual else Worth.PLAIN, random)
         if verdict and counts:
             with self._lock:
                 self.networks, self.streak = self.networks + 1, (self.streak + 1) * verdict.is_right

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 import onnx
 
 from ...drawing.net import Case
 from ...ir.model import read_graph
-from ...running.feeds import Feed, feed_for
-from ...targets.findings import ANY, CONSTANT, INPUT
+from ...running.feeds import Feed
+from ...targets.findings import ANY
 from ...targets.target import Effect, Target
 from .bench import Bench, OutOfTime, Verdict
+from .fitting import Fitting, fitted
 from .knowledge import Knowledge, Worth
-from .scouting import Fitting, fitted
+from .scouting import Brief
 from .sites import Place, places_in
 from .sketch import Sketch
 from .study import Student
@@ -33,25 +35,25 @@ class Examiner:
         self.bench, self.unexplained = bench, 0
         self._backlog: deque[tuple[Knowledge, Sketch, Verdict]] = deque()  # Shrunk, and without a limit yet.
 
+    def fitted(self, case: Case, random: Random, brief: Brief | None = None) -> Fitting:
+        return self.bench.scouts.run(partial(fitted, case=case), brief or self.faults.brief, random) or Fitting(case)
+
     def examine(self, model: onnx.ModelProto, feeds: Sequence[Feed], random: Random) -> None:
         """A model of one node, or few."""
-        self.pursue(Case(model, list(feeds)), fitted(model, self.faults.target, random), Worth.SOUGHT, random)
+        self.pursue(self.fitted(Case(model, list(feeds)), random), Worth.SOUGHT, random)
 
-    def pursue(self, case: Case, fitting: Fitting, worth: Worth, random: Random) -> Verdict | None:
+    def pursue(self, fitting: Fitting, worth: Worth, random: Random) -> Verdict | None:
         """Gives the first verdict. After a failure it goes again, since a first limit is often too narrow to help."""
         verdicts: list[Verdict] = []
-        while (model := fitting.model) is not None and len(verdicts) < _MAX_TURNS:
-            feeds = [feed_for(model, feed) for feed in case.feeds]
-            if not (verdict := self.bench.verdict_on(model, feeds)):
-                break
+        while (trial := fitting.trial) and (verdict := self.bench.verdicts([trial])[0]):
             verdicts.append(verdict)
-            self._learn(model, feeds, verdict, worth, random)
-            if verdict.is_right or self.faults.fits(model):
+            self.learn(trial.model, trial.feeds, verdict, worth, random)
+            if verdict.is_right or len(verdicts) == _MAX_TURNS or self.faults.fits(trial.model):
                 break
-            fitting = fitted(case.model, self.faults.target, random)
+            fitting = self.fitted(fitting.case, random)
         return next(iter(verdicts), None)
 
-    def _learn(
+    def learn(
         self, model: onnx.ModelProto, feeds: Sequence[Feed], verdict: Verdict, worth: Worth, random: Random
     ) -> None:
         if verdict.is_right:
@@ -89,12 +91,12 @@ class Examiner:
             if sketch.fits(knowledge.target):
                 knowledge.explain(knowledge.note_failure(sketch, _likeliest_place(sketch), verdict).site)
         for knowledge in (self.faults, self.cpu):
-            for site in [site for site, record in knowledge.records.items() if record.failures]:
+            for site in sorted(site for site, record in knowledge.records.items() if record.failures):
                 knowledge.explain(site)
 
 
 def _likeliest_place(sketch: Sketch) -> Place:
     """Its last pair of nodes, or else its last node."""
     places = [place for place in places_in(sketch.graph) if place.node]
-    pairs = [place for place in places if place.site.after not in ("", ANY, INPUT, CONSTANT)]
+    pairs = [place for place in places if place.site.after == ANY]
     return (pairs or [place for place in places if place.site.is_node])[-1]

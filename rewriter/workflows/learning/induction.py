@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...targets.conditions import AFTER, Condition
 from ...targets.vocabulary import UNKNOWN, Traits
+from .sites import SOURCE
 
 Conjunction: TypeAlias = tuple[Condition, ...]
 
@@ -31,6 +32,7 @@ _PER_LIMIT = 6.0
 _CROWDING = 0.7  # By the square of their number: where many faults were found, many are still to be found.
 _STRAY = 5.0  # The price of a failure that no limit has to cover, and none does.
 _NEAR = 6  # How many thresholds are tried on each side of a value, and at the far end.
+_OF_MANY_TEXTS = ("equation", "operator")
 _OF_SIZES = ("shape", "elements", "operand-sizes", "lengths", "room")
 
 
@@ -76,6 +78,13 @@ class Observations:
 
         return reduce(and_, map(rows, conditions), self.failed | self.passed)
 
+    def where_known(self, *conditions: Condition) -> int:
+        return self.where(*conditions) & ~_union(self._rows[each.trait].get(UNKNOWN, 0) for each in conditions)
+
+    def harm_of(self, rows: int) -> float:
+        """That of refusing the passes among them."""
+        return self.harm * (rows & self.passed).bit_count() + _DEAR * (rows & self.dear).bit_count()
+
     def novelty(self, traits: Traits, among: int) -> float:
         """How much of it none of those rows has."""
         rows = self._rows
@@ -95,7 +104,9 @@ class Observations:
 
     def _telling(self, rows: int, *conditions: Condition) -> int:
         """A condition holds where its trait is unknown, but that explains no failure."""
-        return rows & ~(self.failed & _union(self._rows[each.trait].get(UNKNOWN, 0) for each in conditions))
+        for each in conditions:
+            rows &= ~(self.failed & self._rows[each.trait].get(UNKNOWN, 0))
+        return rows
 
     def choices(self, row: int, ladder: Callable[[str], _Ladder]) -> list[_Choice]:
         """The single conditions that hold for a failure."""
@@ -104,7 +115,7 @@ class Observations:
 
     def ladder(self, trait: str) -> _Ladder:
         rows = self._rows[trait]
-        numbers = sorted(value for value in rows if _is_number(value))
+        numbers = sorted(value for value in rows if is_number(value))
         unknown = rows.get(UNKNOWN, 0)
         at_most = list(accumulate((rows[number] for number in numbers), or_, initial=unknown))[1:]
         at_least = list(accumulate((rows[number] for number in reversed(numbers)), or_, initial=unknown))[:0:-1]
@@ -122,9 +133,11 @@ class Observations:
                 self.price_of(condition), self._telling(covered | rows.get(UNKNOWN, 0), condition), (condition,)
             )
 
-        is_ordered = _is_number(own) and not rows.keys() <= {0, 1, UNKNOWN}
-        others = (0, 1) if is_ordered else rows if isinstance(own, str) and trait != "equation" else ()
+        is_ordered = is_number(own) and not rows.keys() <= {0, 1, UNKNOWN}
+        others = (0, 1) if is_ordered else rows if isinstance(own, str) and not trait.endswith(_OF_MANY_TEXTS) else ()
         yield choice("==", own, rows[own])
+        if trait == SOURCE and len(failing_sources := tuple(sorted(self.values(trait, self.failed)))) > 1:
+            yield choice("in", failing_sources, _union(rows[each] for each in failing_sources))
         for other in (other for other in others if other != own and other in rows and other is not UNKNOWN):
             yield choice("!=", other, _union(rows.values()) & ~rows[other])
         if is_ordered:
@@ -139,9 +152,11 @@ class Observations:
 
     def price_of(self, condition: Condition) -> float:
         trait, value, variety = condition.trait, condition.value, math.log(len(self._rows[condition.trait]))
+        if trait == SOURCE:
+            return 1.0 + 1.5 * (len(value) if condition.relation == "in" else 1 if condition.relation == "==" else 4)
         if condition.relation != "==":
             return price(trait) + (1.0 if condition.relation == "!=" else 0.3 * variety)
-        is_plain = value in (0, 1) or (isinstance(value, str) and trait != "equation")
+        is_plain = value in (0, 1) or (isinstance(value, str) and not trait.endswith("equation"))
         is_idle = trait.endswith(".written") and value  # It is nearly always what is written that counts.
         return price(trait) + (2.0 * is_idle if is_plain else 1.5 + 2 * variety)
 
@@ -150,7 +165,7 @@ class Observations:
         widened = list(conditions)
         for place, condition in enumerate(conditions):
             spared = self.passed & self.where(*widened[:place], *widened[place + 1 :]) & ~self.where(condition)
-            beyond = list(filter(_is_number, self.values(condition.trait, spared)))
+            beyond = list(filter(is_number, self.values(condition.trait, spared)))
             if condition.relation in (">=", "<=") and beyond:
                 step = 1 if condition.relation == ">=" else -1
                 nearest = max(beyond) if step > 0 else min(beyond)
@@ -222,28 +237,46 @@ class _Search:
         failed, passed = self._failed & among, self._passed & among
         failures, passes = failed.bit_count(), passed.bit_count()
 
-        def merit(choice: _Choice) -> float:
-            inside = (choice.rows & failed).bit_count(), (choice.rows & passed).bit_count()
-            left = failures - inside[0]
-            outside = -_PER_LIMIT * left if is_last else _evidence(passes - inside[1], left) - _PER_LIMIT * bool(left)
-            is_denser = inside[0] * passes >= inside[1] * failures
-            return self._within(choice.rows & among) + outside - choice.price if is_denser else -math.inf
-
-        singles = _cheapest(self._singles(row), among)
-        beam = [best := _Choice(0.0, self._failed | self._passed, ())]
-        for _ in range(_MAX_CONDITIONS):
-            pairs = ((a, b) for a in beam for b in singles if a.rows & passed & ~b.rows)  # It has to spare some pass.
-            longer = _cheapest(
-                (_Choice(a.price + b.price, a.rows & b.rows, a.conditions + b.conditions) for a, b in pairs), among
+        @cache
+        def fit(inside: int, spoilt: int, dear: int) -> float:
+            """Of a conjunction that covers so many failures, passes and dear passes."""
+            left = failures - inside
+            outside = -_PER_LIMIT * left if is_last else _evidence(passes - spoilt, left) - _PER_LIMIT * bool(left)
+            return (
+                self._evidence_within(inside, spoilt, dear) + outside
+                if inside * passes >= spoilt * failures
+                else -math.inf
             )
-            beam = nlargest(_BEAM, longer, key=merit)
-            best = max([best, *beam[:1]], key=merit)
+
+        def merit(price: float, rows: int) -> float:
+            return fit((rows & failed).bit_count(), (rows & passed).bit_count(), (rows & dear).bit_count()) - price
+
+        singles, dear = (
+            sorted(_cheapest(self._singles(row), among), key=lambda choice: choice.price),
+            self._dear & among,
+        )
+        beam = [best := _Choice(0.0, self._failed | self._passed, ())]
+        most = merit(best.price, best.rows)
+        for _ in range(_MAX_CONDITIONS):
+            longer: dict[int, tuple[float, _Choice, _Choice]] = {}
+            for a in beam:
+                # No further condition does better than to spare all its passes.
+                affordable, spoilt, within = merit(a.price, a.rows & failed) - most, a.rows & passed, a.rows & among
+                for b in singles[: bisect.bisect_left(singles, affordable, key=lambda choice: choice.price)]:
+                    if spoilt & ~b.rows and a.price + b.price < longer.get(rows := within & b.rows, (math.inf,))[0]:
+                        longer[rows] = a.price + b.price, a, b
+            kept = map(longer.__getitem__, nlargest(_BEAM, longer, key=lambda rows: merit(longer[rows][0], rows)))
+            beam = [_Choice(price, a.rows & b.rows, a.conditions + b.conditions) for price, a, b in kept]
+            if beam and (found := merit(beam[0].price, beam[0].rows)) > most:
+                best, most = beam[0], found
         return best
 
     def _within(self, rows: int) -> float:
-        failures, passes = self._counts(rows)
+        return self._evidence_within(*self._counts(rows), (rows & self._dear).bit_count())
+
+    def _evidence_within(self, failures: int, passes: int, dear: int) -> float:
         as_patchy = _evidence(failures, passes) - _PATCHINESS - self._harm * passes
-        return max(-_LUCK * passes, as_patchy) - _DEAR * (rows & self._dear).bit_count()
+        return max(-_LUCK * passes, as_patchy) - _DEAR * dear
 
     def _covers(self, choices: Iterable[_Choice]) -> bool:
         return not self._needed & ~_union(choice.rows for choice in choices)
@@ -260,7 +293,7 @@ def _union(sets: Iterable[int]) -> int:
     return reduce(or_, sets, 0)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return type(value) in (int, float) and value == value
 
 
@@ -276,12 +309,27 @@ def _evidence(usual: int, rare: int) -> float:
     return odds + math.log(_RARE)
 
 
+def is_of_size(trait: str) -> bool:
+    path = trait.removeprefix(AFTER)
+    return any(part.partition("[")[0] in _OF_SIZES for part in path.split(".")[path.startswith("shape") :])
+
+
 @cache
 def price(trait: str) -> float:
     """In units of log probability. Faults hang on attributes and types more often than on one size or entry."""
     path = trait.removeprefix(AFTER)
-    is_of_size = any(part.partition("[")[0] in _OF_SIZES for part in path.split(".")[path.startswith("shape") :])
+    if path == "tensor.is-image":
+        return 2.5
     if path == "opset":  # An operator mostly changes only with its own version.
         return 9
+    if path != trait:
+        return price(path) + 1
     is_entry = "[" in path and not path.endswith(("shape[1]", "shape[-1]"))
-    return 3.5 + 0.6 * path.count(".") + 2 * ("[" in path) + is_entry + 2 * is_of_size + 2 * path.endswith("alignment")
+    return (
+        3.5
+        + 0.6 * path.count(".")
+        + 2 * ("[" in path)
+        + is_entry
+        + 2 * is_of_size(path)
+        + 2 * path.endswith("alignment")
+    )

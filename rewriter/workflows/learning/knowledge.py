@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from itertools import count
+from functools import reduce
+from itertools import count, islice
+from operator import or_
 from threading import RLock
 
 import onnx
@@ -17,14 +19,20 @@ from ...protos.files import ModelFile
 from ...targets.conditions import Condition
 from ...targets.findings import ANY, Finding
 from ...targets.target import Effect, Target
-from ...targets.vocabulary import Traits
+from ...targets.vocabulary import UNKNOWN, Traits
 from .bench import Verdict
+from .caution import exceptions, is_patchy, widened
 from .induction import Conjunction, Observations
+from .pairs import as_pair, with_sources
+from .sampling import Sample
+from .scouting import Brief
 from .sites import ANY_TENSOR, IS_READ, Describer, Place, Site, places_in
 from .sketch import Sketch
 
 _MAX_ROUNDS = 6
-_ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR = 200, 15  # From whole networks. Further ones would only cost time.
+_MAX_SURPRISES = 8  # Of late, at a site whose limits are still taken to be exact.
+# Passes from whole networks. Further ones would only cost time.
+_ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR, _ENOUGH_OF_A_SUSPECT = 200, 8, 40
 
 
 class Worth(Flag):
@@ -38,32 +46,45 @@ class Worth(Flag):
 
 @dataclass(eq=False)
 class Failure:
-    site: Site
-    names: tuple[str, str]  # Of its place in the sketch.
-    sketch: Sketch
+    sample: Sample
     verdict: Verdict
-    traits: Traits
     row: int
-    is_needed: bool = False  # Whether a limit has to cover it. One that ran beside other models only bears on limits.
     cause: Conjunction = ()  # Where it is known without a search.
+    through: tuple[str, ...] = ()
     rounds: int = 0  # In which its limit was challenged.
     stood: list[frozenset[str]] = field(default_factory=list)  # The traits of its limit, in each that it came through.
     alike: list[tuple[Site, Traits]] = field(default_factory=list)  # For a pair: other operators that fail there too.
+
+    @property
+    def site(self) -> Site:
+        return self.sample.site
+
+    @property
+    def sketch(self) -> Sketch:
+        return self.sample.sketch
 
 
 @dataclass(frozen=True)
 class Explanation:
     lead: Failure
+    when: Conjunction
     finding: Finding  # Without a witness.
 
     @property
     def traits(self) -> frozenset[str]:
-        return frozenset(each.trait for each in self.finding.when)
+        return frozenset(each.trait for each in self.when)
 
     @property
     def is_doubtful(self) -> bool:
         stands = self.lead.stood.count(self.traits) > bool(self.traits)
         return not stands and self.lead.rounds < _MAX_ROUNDS and not self.lead.cause
+
+    def covers(self, traits: Traits) -> bool:
+        def holds(condition: Condition, if_unknown: bool) -> bool:
+            return if_unknown if (value := traits.get(condition.trait)) is UNKNOWN else condition.holds_for(value)
+
+        is_spared = any(all(holds(each, False) for each in case) for case in self.finding.unless)
+        return not is_spared and all(holds(each, True) for each in self.when)
 
 
 @dataclass
@@ -72,9 +93,15 @@ class Record:
 
     seen: Observations = field(default_factory=Observations)
     failures: list[Failure] = field(default_factory=list)
+    likeliest: list[Conjunction] = field(default_factory=list)
     explanations: list[Explanation] = field(default_factory=list)
-    through: dict[str, None] = field(default_factory=dict)
-    is_partable: bool = True  # For a pair: whether a node that does nothing between the two has always helped.
+    surprises: list[int] = field(default_factory=list)  # How much had been seen, at each failure that no limit covered.
+    sources: Counter[str] = field(default_factory=Counter)  # For a pair: the passes behind each operator.
+    pairs: set[Site] = field(default_factory=set)  # For a node: where a failing pair had one like it in its model.
+
+    @property
+    def recent_surprises(self) -> int:
+        return sum(3 * count > len(self.seen) for count in self.surprises)
 
 
 class Knowledge:
@@ -83,21 +110,23 @@ class Knowledge:
     def __init__(self, base: Target, is_of_cpu: bool = False) -> None:
         self.base, self.is_of_cpu, self.lock = base, is_of_cpu, RLock()
         self.records: defaultdict[Site, Record] = defaultdict(Record)
-        self._explained: set[Site] = set()
+        self.explanations: Sequence[Explanation] = ()  # Replaced whole, so that reading it needs no lock.
         self._tensors: set[object] = set()
-        self._target: Target | None = None
+        self._brief: Brief | None = None
         self._taken = {limit.name for limit in base.limits}
 
     def rebase(self, base: Target) -> None:
         with self.lock:
-            self.base, self._target = base, None
+            self.base, self._brief = base, None
 
     def fits(self, model: onnx.ModelProto) -> bool:
         return not any(find_blockers(ModelFile(model), self.target))
 
     def covers(self, site: Site, traits: Traits) -> bool:
-        conjunctions = [each.finding.when for each in self.records[site].explanations]
-        return any(all(each.holds_for(traits.get(each.trait)) for each in when) for when in conjunctions)
+        return any(each.covers(traits) for each in self.explanations_at(site))
+
+    def explanations_at(self, site: Site) -> Sequence[Explanation]:
+        return record.explanations if (record := self.records.get(site)) else ()
 
     def has_failed(self, verdict: Verdict | None) -> bool | None:
         """None if it says nothing either way."""
@@ -111,9 +140,11 @@ class Knowledge:
             with self.lock:
                 is_wanted = self._is_wanted(place, Worth.SOUGHT in worth)
             if is_wanted:
-                traits = describe(place)
-                with self.lock:
-                    self.records[place.site].seen.add(traits, has_failed=False, is_dear=Worth.USUAL in worth)
+                self.note_pass_at(place.site, describe(place), is_dear=Worth.USUAL in worth)
+
+    def note_pass_at(self, site: Site, traits: Traits, is_dear: bool = False) -> None:
+        with self.lock:
+            self.records[site].seen.add(traits, has_failed=False, is_dear=is_dear)
 
     def _is_wanted(self, place: Place, is_sought: bool) -> bool:
         if place.site == ANY_TENSOR and place.tensor:
@@ -122,74 +153,99 @@ class Knowledge:
             self._tensors.add(kind)
             return is_new
         record = self.records[place.site]
-        enough = (
-            _ENOUGH_OF_A_NODE
-            if place.site.is_node or (record.failures and place.site.after == ANY)
-            else _ENOUGH_OF_A_PAIR
-        )
-        return len(record.seen) < enough or (is_sought and (place.site.is_node or bool(record.failures)))
+        if place.site.is_node:
+            return is_sought or len(record.seen) < _ENOUGH_OF_A_NODE
+        source = place.tensor.producer.op if place.tensor and place.tensor.producer else ""
+        enough = _ENOUGH_OF_A_SUSPECT if record.failures or place.site.after != ANY else _ENOUGH_OF_A_PAIR
+        record.sources[source] += (is_wanted := record.sources[source] < enough or bool(is_sought and record.failures))
+        return is_wanted
 
     def note_failure(self, sketch: Sketch, place: Place, verdict: Verdict) -> Failure:
-        traits = Describer()(place)
+        failure = self.note_failure_of(Sample.at(sketch, place), verdict)
+        failure.cause, failure.through = place.cause, place.through
+        return failure
+
+    def note_failure_of(self, sample: Sample, verdict: Verdict) -> Failure:
         with self.lock:
-            record = self.records[place.site]
-            row = record.seen.add(traits, has_failed=True)
-            failure = Failure(place.site, place.names, sketch, verdict, traits, row, verdict.was_alone, place.cause)
+            record = self.records[sample.site]
+            record.surprises += [len(record.seen)] * (not self.covers(sample.site, sample.traits))
+            failure = Failure(replace(sample, trial=None), verdict, record.seen.add(sample.traits, has_failed=True))
             record.failures.append(failure)
+            for site, _ in sample.nodes:
+                self.records[site].pairs.add(sample.site)
             return failure
+
+    def _unexcused(self, site: Site) -> int:
+        """The rows of its failures, without those of pairs in which one of the nodes has since been found to fail."""
+        failures = self.records[site].failures
+        return sum(each.row for each in failures if not any(self.covers(*node) for node in each.sample.nodes))
 
     def explain(self, site: Site, anew: bool = False) -> None:
         """Adds limits until they cover the site's failures. With `anew`, each is found again from all that is known."""
         with self.lock:
             record = self.records[site]
-            seen, needed = record.seen, [failure for failure in record.failures if failure.is_needed]
-            found = seen.explain(sum(each.row for each in needed), [x.finding.when for x in record.explanations], anew)
-            if site == ANY_TENSOR:  # One node that takes such a tensor shows that it is not the tensor's fault.
-                found = [when for when in found if when and not seen.where(*when) & seen.passed]
-            found = list(dict.fromkeys(each.cause for each in needed if each.cause)) or found
-            covered = [seen.where(*when) for when in found]
+            record.seen.failed = self._unexcused(site)
+            # One that ran beside other models bears on limits, but none has to cover it.
+            needed = [each for each in record.failures if each.verdict.was_alone and each.row & record.seen.failed]
+            record.likeliest = record.seen.explain(sum(each.row for each in needed), record.likeliest, anew)
+            old, record.explanations = record.explanations, list(self._explanations(site, needed))
+            others = (each for each in self.explanations if each.lead.site != site)
+            self.explanations = sorted([*others, *record.explanations], key=lambda each: each.lead.site)
+            self._brief = None
+            has_changed = [each.finding for each in old] != [each.finding for each in record.explanations]
+            for pair in sorted(record.pairs) if has_changed else ():
+                if self._unexcused(pair) != self.records[pair].seen.failed:
+                    self.explain(pair, anew=True)
 
-            def lead_of(rows: int) -> Failure:
-                """One that no other limit covers, if there is any, and the same as before."""
-                inside = (each for each in needed if each.row & rows)
-                return min(inside, key=lambda each: (sum(bool(each.row & x) for x in covered), -each.rounds))
+    def _conjunctions(self, site: Site, needed: Sequence[Failure]) -> list[Conjunction]:
+        """From the likeliest ones, those that it is wise to go by."""
+        record, seen = self.records[site], self.records[site].seen
+        if causes := list(dict.fromkeys(each.cause for each in needed if each.cause)):
+            return causes
+        if site == ANY_TENSOR:  # One node that takes such a tensor shows that it is not the tensor's fault.
+            return [when for when in record.likeliest if when and not seen.where(*when) & seen.passed]
+        is_trusted = record.recent_surprises <= _MAX_SURPRISES
+        found = list(dict.fromkeys(widened(seen, when, is_trusted) for when in record.likeliest))
+        found = [when for when in found if not any({*other} < {*when} for other in found)]
+        return [with_sources(seen, when) for when in found] if site.after == ANY else found
 
-            record.explanations = [
-                Explanation(lead := lead_of(rows), self._finding(lead, name, when))
-                for when, rows, name in zip(found, covered, self._names(site), strict=False)
-                if rows & sum(each.row for each in needed)
-            ]
-            self._explained.add(site)
-            self._target = None
+    def _explanations(self, site: Site, needed: Sequence[Failure]) -> Iterator[Explanation]:
+        seen = self.records[site].seen
+        covered = {when: seen.where(*when) for when in self._conjunctions(site, needed)}
+        exact = reduce(or_, (rows for rows in covered.values() if not is_patchy(seen, rows)), 0)
+        for number, (when, rows) in enumerate(covered.items()):
+            if inside := [each for each in needed if each.row & rows]:
+                # One that no other limit covers, if there is any, and the same as before.
+                lead = min(inside, key=lambda each: (sum(bool(each.row & x) for x in covered.values()), -each.rounds))
+                unless = exceptions(seen, rows & ~exact) if rows & ~exact & seen.failed and not lead.cause else ()
+                yield Explanation(lead, when, self._finding(lead, number, when, unless))
 
     def explanation_of(self, failure: Failure) -> Explanation | None:
-        with self.lock:
-            record = self.records[failure.site]
-            found = [each for each in record.explanations if record.seen.where(*each.finding.when) & failure.row]
-            return max(found, key=lambda each: each.lead is failure, default=None)
+        found = [each for each in self.explanations_at(failure.site) if each.covers(failure.sample.traits)]
+        return max(found, key=lambda each: each.lead is failure, default=None)
 
-    def _names(self, site: Site) -> Iterator[str]:
-        stem = "-after-".join(filter(None, site)) or "tensor"
+    def _names(self, operator: str, after: Sequence[str]) -> Iterator[str]:
+        stem = "-after-".join(filter(None, (operator, *after[:1]))) or "tensor"
         return (name for number in count(1) if (name := f"{stem}-{number}") not in self._taken)
 
-    def _finding(self, lead: Failure, name: str, when: Sequence[Condition]) -> Finding:
-        record, failures = self.records[lead.site], self.covered(lead.site, when)
+    def _finding(self, lead: Failure, number: int, when: Conjunction, unless: tuple[Conjunction, ...]) -> Finding:
+        site, seen, failures = lead.site, self.records[lead.site].seen, self.covered(lead.site, when)
         effects = {failure.verdict.effect for failure in failures}
         siblings = (sibling for failure in failures for sibling in failure.alike)
         alike = [site for site, traits in siblings if all(each.holds_for(traits.get(each.trait)) for each in when)]
-        operators, sources = (tuple(filter(None, dict.fromkeys(ops))) for ops in zip(lead.site, *alike, strict=True))
+        operators, sources = (tuple(filter(None, dict.fromkeys(ops))) for ops in zip(site, *alike, strict=True))
+        sources, conditions = as_pair(seen, when, unless) if site.after == ANY and not lead.cause else (sources, when)
         finding = Finding(
-            name,
+            next(islice(self._names(site.operator, sources), number, None)),
             next(effect for effect in (Effect.CPU, Effect.WRONG, Effect.REFUSED) if effect in effects),
             operators,
             sources,
-            tuple(when),
-            through=tuple(record.through),
+            conditions,
+            through=tuple(dict.fromkeys(op for failure in failures for op in failure.through)),
+            unless=unless,
         )
-        passes = (record.seen.where(*when) & record.seen.passed).bit_count()
-        return replace(
-            finding, reason=finding.in_words(is_certain=passes <= len(failures) / 10 and lead.cause != IS_READ)
-        )
+        is_certain = not is_patchy(seen, seen.where(*when)) and lead.cause != IS_READ
+        return replace(finding, reason=finding.in_words(is_certain))
 
     def covered(self, site: Site, when: Sequence[Condition]) -> list[Failure]:
         with self.lock:
@@ -197,19 +253,19 @@ class Knowledge:
             return [failure for failure in self.records[site].failures if failure.row & rows]
 
     @property
-    def explanations(self) -> list[Explanation]:
+    def brief(self) -> Brief:
         with self.lock:
-            return [each for site in sorted(self._explained) for each in self.records[site].explanations]
+            self._brief = self._brief or self.brief_without(None)
+            return self._brief
 
     @property
     def target(self) -> Target:
-        """With each limit binding, also one that only sends a node to the CPU."""
-        with self.lock:
-            self._target = self._target or self.target_without(None)
-            return self._target
+        return self.brief.target
 
-    def target_without(self, site: Site | None) -> Target:
-        found = [limit for each in self.explanations if each.lead.site != site for limit in each.finding.limits]
-        limits = [*self.base.limits, *found]
-        binding = [replace(limit, effect=Effect.REFUSED) for limit in limits] if self.is_of_cpu else limits
-        return replace(self.base, limits=tuple(binding))
+    def brief_without(self, site: Site | None) -> Brief:
+        """With each limit binding, also one that only sends a node to the CPU."""
+        found = [each.finding for each in self.explanations if each.lead.site != site]
+        if not self.is_of_cpu:
+            return Brief(self.base, found)
+        base = replace(self.base, limits=tuple(replace(limit, effect=Effect.REFUSED) for limit in self.base.limits))
+        return Brief(base, [replace(finding, effect=Effect.REFUSED) for finding in found])

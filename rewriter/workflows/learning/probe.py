@@ -20,11 +20,11 @@ from ...targets.findings import Finding
 from ...targets.registry import TargetSource
 from ...targets.target import operator_named
 from .bench import Bench, Unsteady
-from .campaign import LOGGER, Campaign
+from .campaign import Campaign
 from .examining import Examiner
 from .precision import FLOAT32
 from .profile import Profile, tried_in, working_operators
-from .scouting import Scouts
+from .scouting import LOGGER
 from .sites import ANY_TENSOR
 from .survey import survey
 from .witnesses import with_witness
@@ -63,15 +63,16 @@ def probe_runner(
         bench.deadline = start + seconds * (1 - _SHARE_CONCLUDING)
         operators = [op for op in plan.operators if op != "Constant"]
         examiner = Examiner(bench, base)
-        scouts = Scouts(examiner.faults, apart=plan.jobs > 1)
-        campaign = Campaign(examiner, scouts, operators, max(bench.deadline - time.monotonic(), _TICK), plan.streak)
+        if plan.jobs > 1:
+            bench.scouts.send(base)
+        campaign = Campaign(examiner, operators, max(bench.deadline - time.monotonic(), _TICK), plan.streak)
 
         def saved(is_finished: bool) -> ProbeReport:
             profile.save((report := _report(profile, examiner, campaign, is_finished)).profile)
             return report
 
         saved(is_finished=False)  # If it cannot be written, that had better show now.
-        threads = plan.jobs + (plan.jobs > 1)  # One draws and rewrites, while the others wait for the backend.
+        threads = plan.jobs + 2 * (plan.jobs > 1)  # Most of them wait, for the backend or for a scout.
         with ThreadPoolExecutor(threads) as pool:
             seeds = (f"{profile.earlier.get('models', 0)} {job}" for job in range(threads))
             workers = [pool.submit(campaign.work, Random(seed)) for seed in seeds]
@@ -99,7 +100,6 @@ def probe_runner(
                 raise
             finally:
                 bench.stop()
-                scouts.stop()
         examiner.conclude()
         return saved(is_finished=True)
 

@@ -151,6 +151,7 @@ def _table_of(finding: Finding) -> TomlTable:
         "after": _one_or_several(finding.after),
         "through": list(finding.through),
         "when": list(map(str, finding.when)),
+        "unless": [_item(list(map(str, case))) for case in finding.unless],
         "effect": str(finding.effect),
         "witness": tomlkit.string(f"{finding.witness}\n", multiline=True, literal="'''" not in finding.witness),
     }

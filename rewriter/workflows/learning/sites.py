@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ...ir.graph import Graph, Node, Value
 from ...targets.conditions import AFTER, Condition
@@ -22,7 +22,10 @@ class Site(NamedTuple):
         return bool(self.operator and not self.after)
 
 
-_OF_ANY_NODE = frozenset(("fixed", "keeps-shape", "rank"))
+Names: TypeAlias = tuple[str, str]  # Of a place's node and tensor. They stay when the model is varied.
+
+# All pairs of nodes that end in one operator share a site, since one fault often shows behind several operators.
+SOURCE = f"{AFTER}operator"
 
 ANY_TENSOR = Site()
 ANY_OUTPUT = Site(OUTPUT, ANY)  # Its limits are not searched for: each place brings its cause.
@@ -37,10 +40,10 @@ class Place:
     node: Node | None = None
     tensor: Value | None = None
     cause: tuple[Condition, ...] = ()
+    through: tuple[str, ...] = ()  # For a pair: the operators that were found not to part it.
 
     @property
-    def names(self) -> tuple[str, str]:
-        """They stay when the model is varied."""
+    def names(self) -> Names:
         return self.node.output.name if self.node else "", self.tensor.name if self.tensor else ""
 
 
@@ -54,10 +57,10 @@ def places_in(graph: Graph) -> Iterator[Place]:
         if node.op != "Constant":
             yield Place(Site(node.op), node)
             for value in dict.fromkeys(node.inputs):
-                if not value.is_absent and (value.is_shared or not value.is_constant):
-                    yield Place(Site(node.op, source_of(value)), node, value)
                 if value.producer and not value.is_constant:
                     yield Place(Site(node.op, ANY), node, value)
+                elif not value.is_absent and (value.is_shared or not value.is_constant):
+                    yield Place(Site(node.op, source_of(value)), node, value)
             yield from (Place(ANY_TENSOR, tensor=value) for value in node.outputs if not value.is_absent)
     for value in graph.outputs:
         yield Place(Site(OUTPUT, source_of(value)), tensor=value)
@@ -74,7 +77,6 @@ class Describer:
         if (tensor := place.tensor) is None:
             return found
         if place.site.after and tensor.producer and not tensor.is_constant:
-            before = self._of_node(tensor.producer)
-            names = before.keys() & _OF_ANY_NODE if place.site.after == ANY else before
-            found |= {AFTER + name: before[name] for name in sorted(names) if name != "opset" or not place.node}
+            before = self._of_node(tensor.producer).items()
+            found |= {AFTER + name: value for name, value in before if name != "opset" or not place.node}
         return found | traits_of_tensor(tensor, is_between_neighbours=bool(place.site.after))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,6 +51,10 @@ class Sketch:
     free: Mapping[str, Collection[int]] = field(default_factory=dict)  # The inputs' free axes.
     in_nodes: frozenset[str] = frozenset()  # The constants that a Constant node holds.
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is cached."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     @staticmethod
     def of(model: onnx.ModelProto, feeds: Sequence[Feed]) -> Sketch:
         copy_fields(model, header := onnx.ModelProto(), but=("graph", "metadata_props", "doc_string"))
@@ -80,7 +84,7 @@ class Sketch:
         """The first value of each input, and the constants."""
         return {name: values[0] for name, values in self.inputs.items()} | dict(self.constants)
 
-    @property
+    @cached_property
     def bulk(self) -> int:
         """Of two that show the same, the one with less is the better witness."""
         attributes = sum(len(node.attribute) for node in self.nodes) + len(self.in_nodes.intersection(self.constants))
@@ -165,6 +169,8 @@ class Sketch:
         if not all(isinstance(first, np.ndarray) for first, *_ in given.values()):
             return None
         live = self._live_names
+        if not all(np.isfinite(x).all() for name in live & given.keys() for x in given[name] if x.dtype.kind == "f"):
+            return None  # Only the nodes that make a mask show that it is one.
         inputs = {name: arrays for name, arrays in {**self.inputs, **given}.items() if name in read and name in live}
         known = {**self.constants, **{name: arrays[0] for name, arrays in given.items() if name not in live}}
         part = replace(

@@ -3,41 +3,36 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
+from heapq import nsmallest
 from random import Random
 
-from ...drawing.registry import GENERATORS
 from ...targets.conditions import Condition
-from ...targets.findings import ANY
+from ...targets.findings import ANY, CONSTANT, INPUT, OUTPUT
 from ...targets.target import Effect, Target
-from ...targets.vocabulary import Traits
 from .bench import Bench, Verdict
 from .blaming import Blamer
+from .caution import has_rare_form
 from .knowledge import Explanation, Failure, Knowledge, Worth
-from .sampling import drawn_alone
+from .sampling import Sample, samples_of, variants, with_trials
+from .scouting import Brief
 from .shrinking import fewest_nodes, shortest_axes
-from .sites import ANY_TENSOR, Describer, Place, places_in
+from .sites import ANY_TENSOR, SOURCE, Describer, Place, Site, places_in
 from .sketch import MALFORMED, Sketch
-from .variations import plainer, respelt, shapes_of, usable, varied, with_siblings
+from .trials import Trial, trials
+from .variations import plainer, respelt, shapes_of, usable, with_siblings
 
 _MAX_TIMEOUTS = 8
-_CANDIDATES = 20  # In a round. Drawing one costs far less than running it.
 _WITHIN, _WITHIN_APART, _BESIDE = 9, 4, 4  # How many are run: within the guess, and just outside each condition.
 _MORE_HARM, _MOST_HARM = 2, 1.0
 _MAX_STUDIED = 10
 _LONG = 40  # No axis that is drawn at first is longer.
 _MAX_CONFIRMED = 3
-_MAX_PARENTS = 30
+_MANY_READERS = 3
+_MAX_PARENTS = 20
 _MAX_TAKEN_APART = 80  # Nodes, of a model whose every node and pair is tried alone.
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    sketch: Sketch
-    place: Place
-    traits: Traits
 
 
 class Student:
@@ -69,19 +64,28 @@ class Student:
                     return [(small := fewest_nodes(part, fails), verdicts[small]) for part in alone]
         return [(small := fewest_nodes(sketch, fails), verdicts[small])]
 
-    def tried(
-        self, sketches: Sequence[Sketch], worth: Worth = Worth.SOUGHT, apart: bool = False
-    ) -> list[tuple[Sketch, Verdict]]:
+    def tried(self, sketches: Sequence[Sketch], worth: Worth = Worth.SOUGHT) -> list[tuple[Sketch, Verdict]]:
         """Those that fail. The passes are noted."""
-        is_apart = apart or self._knowledge.is_of_cpu  # What is left to the CPU is told only of a whole model.
-        verdicts = map(self._bench.verdict, sketches) if is_apart else self._bench.verdicts(sketches)
-        failing = []
-        for sketch, verdict in zip(sketches, verdicts, strict=True):
+        failing, found = [], trials([(sketch.model, sketch.feeds) for sketch in sketches])
+        for sketch, verdict in zip(sketches, self._verdicts(found, apart=False), strict=True):
             if verdict and (has_failed := self._knowledge.has_failed(verdict)):
                 failing.append((sketch, verdict))
             elif verdict and has_failed is False:
                 self._knowledge.note_pass(sketch.graph, worth)
         return failing
+
+    def sampled(self, samples: Sequence[Sample], apart: bool) -> list[tuple[Sample, Verdict]]:
+        """The same, for the one place that each is about."""
+        failing = []
+        for sample, verdict in zip(samples, self._verdicts([each.trial for each in samples], apart), strict=True):
+            if verdict and (has_failed := self._knowledge.has_failed(verdict)):
+                failing.append((sample, verdict))
+            elif verdict and has_failed is False:
+                self._knowledge.note_pass_at(sample.site, sample.traits)
+        return failing
+
+    def _verdicts(self, some: Sequence[Trial | None], apart: bool) -> list[Verdict | None]:
+        return self._bench.verdicts(some, apart or self._knowledge.is_of_cpu)  # A whole model tells what is on the CPU.
 
     def learn_from(self, sketch: Sketch, verdict: Verdict) -> Failure | None:
         """A first limit, from a shrunk model. None if one has been found meanwhile that covers it."""
@@ -96,9 +100,29 @@ class Student:
             self.study(lead)
             if not sketch.fits(knowledge.target):
                 return lead
-        lead = knowledge.note_failure(sketch, output or self._blamer.place_at_fault(sketch), verdict)
+        sketch, place = (sketch, output) if output else self._blamer.place_at_fault(sketch)
+        lead = knowledge.note_failure(sketch, place, verdict)
         knowledge.explain(lead.site, anew=True)
+        if source := lead.sample.traits.get(SOURCE):
+            self._suspect_the_source(source)
         return lead
+
+    def _suspect_the_source(self, op: str) -> None:
+        """A node that overruns its memory, or misreports its shape, spoils whichever comes next."""
+        knowledge = self._knowledge
+        with knowledge.lock:
+            pairs = [each for record in knowledge.records.values() for each in record.failures]
+            pairs = [
+                x for x in pairs if x.sample.traits.get(SOURCE) == op and x.row & knowledge.records[x.site].seen.failed
+            ]
+            if len({each.site for each in pairs}) < _MANY_READERS:
+                return
+            makers = {x: x.sketch.values[x.sample.names[1]].producer for x in pairs if x.verdict.was_alone}
+            samples = {x: Sample.at(x.sketch, Place(Site(op), node)) for x, node in makers.items()}
+            if samples and has_rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()]):
+                for pair, sample in samples.items():
+                    knowledge.note_failure_of(sample, pair.verdict)
+                knowledge.explain(Site(op), anew=True)
 
     def study(self, failure: Failure) -> None:
         """Challenges its limit until that stands."""
@@ -109,15 +133,15 @@ class Student:
 
     def challenge(self, explanation: Explanation) -> None:
         """Runs the models that are likeliest to prove the limit wrong, and then finds the site's limits anew."""
-        lead, guess = explanation.lead, explanation.finding.when
-        others, lead.rounds = self._knowledge.target_without(lead.site), lead.rounds + 1
+        lead, guess = explanation.lead, explanation.when
+        others, lead.rounds = self._knowledge.brief_without(lead.site), lead.rounds + 1
         try:
             if lead.rounds == 1:
-                self._simplify(lead, others)
-            elif not self._refutes(lead, guess, list(self._candidates(lead, guess, others))):
+                self._simplify(lead, others.target)
+            elif not self._refutes(lead, guess, self._candidates(lead, guess, others)):
                 lead.stood.append(explanation.traits)
-            if lead.rounds == 2 and lead.site.after not in ("", ANY):
-                self._try_siblings(lead)
+            if lead.rounds == 2 and lead.site.after and not lead.cause:
+                self._try_siblings(lead, others.target)
         finally:
             self._knowledge.explain(lead.site, anew=True)
 
@@ -134,10 +158,9 @@ class Student:
     def _simplify(self, lead: Failure, others: Target) -> None:
         deadline = time.monotonic() + _MAX_TIMEOUTS * self._bench.timeout
 
-        def failing(sketches: Iterable[Sketch | None], apart: bool) -> list[Sketch]:
-            places = {each: place for each in sketches if each and (place := _same_place(each, lead))}
-            wanted = {each: place for each, place in places.items() if each.fits(others)}
-            return self._run(wanted, apart) if time.monotonic() < deadline else []
+        def failing(sketches: Iterable[Sketch | None], apart: bool) -> list[Sample]:
+            samples = with_trials(samples_of(sketches, lead.site, lead.sample.names, others))
+            return self.run(samples, apart) if time.monotonic() < deadline else []
 
         small = lead.sketch
         if max(size for shape in shapes_of(small).values() for size in (0, *shape)) > _LONG:
@@ -146,26 +169,25 @@ class Student:
             failing([usable(respelt(small, small.opset))], apart=True)
         failing(plainer(small), apart=lead.verdict.effect is not Effect.WRONG)
 
-    def _run(self, places: Mapping[Sketch, Place], apart: bool) -> list[Sketch]:
+    def run(self, samples: Sequence[Sample], apart: bool) -> list[Sample]:
         """Those that fail. One that no limit covers is run again alone, since another may have spoilt it."""
         failing, confirmed = [], 0
-        for sketch, verdict in self.tried(list(places), apart=apart):
-            place = places[sketch]
-            is_known = verdict.was_alone or self._knowledge.covers(place.site, Describer()(place))
+        for sample, verdict in self.sampled(samples, apart):
+            is_known = verdict.was_alone or self._knowledge.covers(sample.site, sample.traits)
             if not is_known and (confirmed := confirmed + 1) <= _MAX_CONFIRMED:
-                if not (again := self.tried([sketch])):
+                if not (again := self.sampled([sample], apart=True)):
                     continue
                 verdict = again[0][1]
-            self._knowledge.note_failure(sketch, place, verdict)
-            failing.append(sketch)
+            self._knowledge.note_failure_of(sample, verdict)
+            failing.append(sample)
         return failing
 
-    def _refutes(self, lead: Failure, guess: Sequence[Condition], candidates: Sequence[_Candidate]) -> bool:
+    def _refutes(self, lead: Failure, guess: Sequence[Condition], candidates: Sequence[Sample]) -> bool:
         """Within the guess, those most unlike its failures. Beside it, the nearest, which isolate a condition.
 
         Tells whether any came out otherwise than the guess says.
         """
-        groups: dict[tuple[Condition, ...], list[_Candidate]] = {}
+        groups: dict[tuple[Condition, ...], list[Sample]] = {}
         for candidate in candidates:
             missed = tuple(each for each in guess if not each.holds_for(candidate.traits.get(each.trait)))
             if not missed or (len(missed) == 1 and not self._knowledge.covers(lead.site, candidate.traits)):
@@ -179,48 +201,37 @@ class Student:
         within = groups.pop((), [])[::-1][: _WITHIN_APART if is_apart else _WITHIN]
         beside = [each for group in groups.values() for each in group[:_BESIDE]]
         if not is_apart:
-            failing = self._run({each.sketch: each.place for each in within + beside}, apart=False)
-            return set(failing) != {each.sketch for each in within}
-        failed = len(self._run({each.sketch: each.place for each in within}, apart=True))
-        return bool(self._run({each.sketch: each.place for each in beside}, apart=False)) or failed < len(within)
+            return set(self.run(within + beside, apart=False)) != set(within)
+        failed = len(self.run(within, apart=True))
+        return bool(self.run(beside, apart=False)) or failed < len(within)
 
-    def _try_siblings(self, lead: Failure) -> None:
+    def _try_siblings(self, lead: Failure, others: Target) -> None:
         """A pair's fault is often that of every operator of a kind, and there are too many pairs to draw each."""
-        place = _same_place(lead.sketch, lead)
-        ends = (place.node, place.tensor and place.tensor.producer) if place else ()
-        others = self._knowledge.target_without(lead.site)
-        for node in (node for node in ends if node and node.op != "Constant"):
-            siblings = [each for each in with_siblings(lead.sketch, node.output.name) if each.fits(others)]
-            for sketch, _ in self.tried(siblings):
-                found = next((each for each in places_in(sketch.graph) if each.names == lead.names), None)
-                lead.alike += [(found.site, Describer()(found))] if found and found.site.after else []
+        site, (reader, tensor) = lead.site, lead.sample.names
+        if site.after == ANY and (maker := lead.sketch.values[tensor].producer):
+            siblings = with_siblings(lead.sketch, maker.output.name)
+            self.run(with_trials(samples_of(siblings, site, lead.sample.names, others)), apart=False)
+        end = reader or (site.operator == OUTPUT and site.after not in (INPUT, CONSTANT) and tensor)
+        for sketch, _ in self.tried([x for x in with_siblings(lead.sketch, end) if x.fits(others)] if end else []):
+            found = next(
+                (each for each in places_in(sketch.graph) if each.names == lead.sample.names and each.site.after), None
+            )
+            lead.alike += [(found.site, Describer()(found))] if found else []
 
-    def _candidates(self, lead: Failure, guess: Sequence[Condition], others: Target) -> Iterator[_Candidate]:
-        """Mostly variations of the smallest models that fail as the guess says, and some that are drawn afresh."""
-        alike = (x.sketch for x in self._knowledge.covered(lead.site, guess) if x.verdict.effect is lead.verdict.effect)
-        parents = sorted(alike, key=lambda sketch: sketch.bulk)[:_MAX_PARENTS] or [lead.sketch]
-        can_draw, found = lead.site.is_node and lead.site.operator in GENERATORS, 0
-        for _ in range(4 * _CANDIDATES):
-            self._bench.require_time()
-            if can_draw and self._random.random() < 0.15:
-                sketch = drawn_alone(lead.site.operator, lead.sketch.opset, self._random)
-            else:
-                sketch = varied(self._random.choice(parents), self._random)
-                if sketch and self._random.random() < 0.3:
-                    sketch = varied(sketch, self._random) or sketch
-            if sketch and (place := _same_place(sketch, lead)) and sketch.fits(others):
-                with suppress(*MALFORMED):
-                    yield _Candidate(sketch, place, Describer()(place))
-                if (found := found + 1) == _CANDIDATES:
-                    return
+    def _candidates(self, lead: Failure, guess: Sequence[Condition], others: Brief) -> list[Sample]:
+        """Variations of the smallest models that fail as the guess says."""
+        alike = [
+            each for each in self._knowledge.covered(lead.site, guess) if each.verdict.effect is lead.verdict.effect
+        ]
+        parents = [(each.sketch, each.sample.names) for each in nsmallest(_MAX_PARENTS, alike or [lead], _bulk)]
+        return self._bench.scouts.run(partial(variants, site=lead.site, parents=parents), others, self._random) or []
+
+
+def _bulk(failure: Failure) -> int:
+    return failure.sketch.bulk
 
 
 def _pairs_in(sketch: Sketch) -> list[list[int]]:
     makers = {name: index for index, node in enumerate(sketch.nodes) for name in node.output if name}
     pairs = ((makers[name], index) for index, node in enumerate(sketch.nodes) for name in node.input if name in makers)
     return list(map(list, dict.fromkeys(pairs)))
-
-
-def _same_place(sketch: Sketch, lead: Failure) -> Place | None:
-    places = [place for place in places_in(sketch.graph) if place.site == lead.site]
-    return next((place for place in places if place.names == lead.names), places[0] if len(places) == 1 else None)

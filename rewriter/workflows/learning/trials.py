@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,11 @@ import onnx
 
 from ...ir.graph import Array
 from ...protos.copying import copy_fields
+from ...protos.scopes import subgraphs
 from ...running.feeds import Feed
 from ...running.runtime import all_on_runtime
+
+_MAX_JOINED_BYTES = 120_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,19 @@ class Trial:
     model: onnx.ModelProto
     feeds: Sequence[Feed]
     wanted: Sequence[Sequence[Array]]  # The outputs for each feed.
+
+    @property
+    def kind(self) -> Hashable:
+        """Those of one kind can run side by side."""
+        copy_fields(self.model, header := onnx.ModelProto(), but=("graph",))
+        return header.SerializeToString(), len(self.feeds)
+
+    @property
+    def can_be_joined(self) -> bool:
+        graph = self.model.graph
+        is_fixed = all(dim.dim_value for value in graph.input for dim in value.type.tensor_type.shape.dim)
+        size = self.model.ByteSize() + sum(array.nbytes for array in self.feeds[0].values())
+        return is_fixed and size <= _MAX_JOINED_BYTES and not any(map(subgraphs, graph.node))
 
 
 def trials(jobs: Sequence[tuple[onnx.ModelProto, Sequence[Feed]]]) -> list[Trial | None]:

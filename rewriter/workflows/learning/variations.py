@@ -434,7 +434,7 @@ def _plainer_nodes(node: onnx.NodeProto, opset: int) -> Iterator[onnx.NodeProto]
 
 def with_siblings(sketch: Sketch, output: str) -> Iterator[Sketch]:
     """The node of that output as each operator that takes such operands too. A backend often shares their code."""
-    index = next(index for index, node in enumerate(sketch.nodes) if node.output[0] == output)
+    index = next(index for index, node in enumerate(sketch.nodes) if output in node.output)
     node = sketch.nodes[index]
     own = None if node.domain else signature(node.op_type, sketch.opset)
     for op in drawable_operators() if own else ():
