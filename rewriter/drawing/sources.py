@@ -25,6 +25,17 @@ def _window(net: Net, shape: list[int]) -> Any:
     return net.add(op, net.input(shape), weights, kernel_shape=ones, strides=ones)
 
 
+def _normalization(net: Net, shape: list[int]) -> Any:
+    if len(shape) != 4:
+        raise Unfit
+    x, ones = net.input(shape), [net.constant(np.ones(shape[1], np.float32))] * 4
+    return net.choice(
+        lambda: net.add("BatchNormalization", x, *ones),
+        lambda: net.add("InstanceNormalization", x, *ones[:2]),
+        lambda: net.add("LRN", x, size=3),
+    )()
+
+
 def _elementwise(net: Net, shape: list[int]) -> Any:
     x = _window(net, shape) if net.chance() else net.input(shape)
     if net.chance():
@@ -61,7 +72,14 @@ def _product(net: Net, shape: list[int]) -> Any:
     return net.add("MatMul", net.input([*shape[:-1], 3]), net.weights([3, shape[-1]]))
 
 
-_SOURCES: tuple[_Source, ...] = (*[_along_an_axis] * 6, *[_window, _elementwise] * 3, _reshape, _transpose, _product)
+_SOURCES: tuple[_Source, ...] = (
+    *[_along_an_axis] * 6,
+    *[_window, _elementwise] * 3,
+    _normalization,
+    _reshape,
+    _transpose,
+    _product,
+)
 
 
 def source_of(random: Random, shape: list[int], opset: int) -> Case | None:

@@ -21,7 +21,7 @@ from .sites import Site, places_in
 from .sketch import Sketch
 from .study import Student
 
-_ALWAYS_HEARD = 4  # Alarms for one site. Of further ones, ever fewer are.
+_ALWAYS_HEARD = 12  # Alarms for one site. Of further ones, ever fewer are.
 
 
 class Appeals:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from ...engine.concessions import fit
 from ...engine.request import Request
@@ -22,6 +22,7 @@ from ...targets.forms import is_idle
 from ...targets.target import Effect
 from ...targets.vocabulary import traits_of_tensor
 from .bench import Bench, Verdict
+from .culprits import node_that_overruns, node_with_misread_default
 from .knowledge import Knowledge
 from .scouting import Brief
 from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Place, places_in
@@ -92,6 +93,11 @@ class Blamer:
         nodes = [place for place in places if place.site.is_node]
         if len(nodes) == 1 and not self._parted(sketch, pairs, _OFTEN_DROPPED)[0]:
             return sketch, nodes[0]
+        if culprit := len(nodes) > 1 and (
+            node_that_overruns(sketch, self._knowledge)
+            or node_with_misread_default(sketch, self._bench, self._knowledge)
+        ):
+            return sketch, culprit
         read = [value for value in sketch.graph.outputs if value.producer and value.readers]
         overlooked = [Place(ANY_OUTPUT, tensor=value, cause=IS_READ) for value in read if self._overlooks_outputs()]
         unparted: list[Place] = []
@@ -153,7 +159,7 @@ class Blamer:
 
     def _parted(self, sketch: Sketch, pairs: Sequence[Place], through: tuple[str, ...]) -> tuple[bool, list[str]]:
         """Whether it is right once the engine has parted those pairs, and the operators with which it did."""
-        ends = ((*_ends(pair), pair.cause) for pair in pairs)
+        ends = ((*_ends(pair), pair.cause or ()) for pair in pairs)
         findings = [Finding("", Effect.WRONG, (reader,), (source,), when, through) for reader, source, when in ends]
         limits = [limit for finding in findings for limit in finding.limits]
         # Without the other limits on pairs, which would keep the engine from trying each way of parting these.
@@ -165,11 +171,15 @@ class Blamer:
             parted = None
         if parted is None:
             return False, []
-        old, new = (Counter(node.op_type for node in nodes) for nodes in (sketch.nodes, parted.graph.node))
-        if old - new:  # That it is right without one of its nodes says nothing about the pair.
+        old, new = (Counter(map(_form, nodes)) for nodes in (sketch.nodes, parted.graph.node))
+        if old - new:  # That it is right with one of its nodes changed says nothing about the pair.
             return False, []
         is_cured = self._knowledge.has_failed(self._bench.verdict_on(parted, sketch.feeds)) is False
-        return is_cured, [op for op in new - old if op != "Constant"]
+        return is_cured, [op for op, _ in new - old if op != "Constant"]
+
+
+def _form(node: NodeProto) -> tuple[str, frozenset[bytes]]:
+    return node.op_type, frozenset(attribute.SerializeToString() for attribute in node.attribute)
 
 
 def _ends(pair: Place) -> tuple[str, str]:

@@ -67,16 +67,16 @@ class Campaign:
         self._draw_network: Draw = partial(network_of, operators=[*operators, "Relu"]) if operators else network
         # Of the time, at the start and at the end. A fault of one node costs far less to find alone than in a network.
         self._shares: dict[_Activity, tuple[float, float]] = {
-            self._challenge: (22, 22),
-            self._try_network: (3, 60),
-            self._try_samples: (60, 5),
+            self._challenge: (20, 16),
+            self._try_network: (5, 80),
+            self._try_samples: (50, 0),
             self._try_single: (2, 2),
-            self._try_large: (4, 4),
+            self._try_large: (3, 3),
             self._try_hunch: (2, 2),
         }
         if not operators:
             self._shares |= {partial(self._try_drawn, draw): (n, n) for draw, n in _OTHER_NETWORKS.items()}
-            self._shares[self._try_suspects] = (0.1, 25)
+            self._shares[self._try_suspects] = (0.1, 30)
 
     @property
     def elapsed(self) -> float:
@@ -209,7 +209,10 @@ class Campaign:
     def _try_suspects(self, random: Random) -> None:
         """An operator that fails beside one neighbour is likely to beside others."""
         pairs = [each.finding for each in self._faults.explanations if each.finding.after]
-        suspects = [op for each in pairs for op in (each.operators[0], each.after[0]) if op in GENERATORS] or ["Relu"]
+        suspects = [op for each in pairs for op in (each.operators[0], each.after[0]) if op in GENERATORS]
+        suspects += ["Conv"] * (
+            1 + sum(condition.trait == "tensor.is-image" for each in pairs for condition in each.when)
+        )
         self._try_drawn(partial(network_around, operators=random.choices(suspects, k=_SUSPECTS)), random)
 
     def _try_drawn(self, draw: Draw, random: Random) -> None:

@@ -10,6 +10,7 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cache, reduce
 from heapq import nlargest
 from itertools import accumulate
@@ -77,6 +78,11 @@ class Observations:
             return _union(rows for value, rows in found if condition.holds_for(value))
 
         return reduce(and_, map(rows, conditions), self.failed | self.passed)
+
+    def without(self, rows: int) -> Observations:
+        rest = copy(self)
+        rest.failed, rest.passed, rest.dear = self.failed & ~rows, self.passed & ~rows, self.dear & ~rows
+        return rest
 
     def where_known(self, *conditions: Condition) -> int:
         return self.where(*conditions) & ~_union(self._rows[each.trait].get(UNKNOWN, 0) for each in conditions)
@@ -158,6 +164,8 @@ class Observations:
             return price(trait) + (1.0 if condition.relation == "!=" else 0.3 * variety)
         is_plain = value in (0, 1) or (isinstance(value, str) and not trait.endswith("equation"))
         is_idle = trait.endswith(".written") and value  # It is nearly always what is written that counts.
+        if trait.endswith(("masked", "is-image", "idle")) and not value:
+            return price(trait) + 6
         return price(trait) + (2.0 * is_idle if is_plain else 1.5 + 2 * variety)
 
     def _widened(self, conditions: Conjunction) -> Conjunction:
@@ -323,7 +331,7 @@ def price(trait: str) -> float:
     if path == "opset":  # An operator mostly changes only with its own version.
         return 9
     if path != trait:
-        return price(path) + 1
+        return price(path) + 2
     is_entry = "[" in path and not path.endswith(("shape[1]", "shape[-1]"))
     return (
         3.5

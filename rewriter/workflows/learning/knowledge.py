@@ -26,10 +26,11 @@ from .induction import Conjunction, Observations
 from .pairs import as_pair, with_sources
 from .sampling import Sample
 from .scouting import Brief
-from .sites import ANY_TENSOR, IS_READ, Describer, Place, Site, places_in
+from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Describer, Place, Site, places_in
 from .sketch import Sketch
 
 _MAX_ROUNDS = 6
+_FEW_LIMITS, _MOST_DROPPED = 3, 3
 _MAX_SURPRISES = 8  # Of late, at a site whose limits are still taken to be exact.
 # Passes from whole networks. Further ones would only cost time.
 _ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR, _ENOUGH_OF_A_SUSPECT = 200, 8, 40
@@ -49,7 +50,7 @@ class Failure:
     sample: Sample
     verdict: Verdict
     row: int
-    cause: Conjunction = ()  # Where it is known without a search.
+    cause: Conjunction | None = None  # Where it is known without a search.
     through: tuple[str, ...] = ()
     rounds: int = 0  # In which its limit was challenged.
     stood: list[frozenset[str]] = field(default_factory=list)  # The traits of its limit, in each that it came through.
@@ -77,7 +78,7 @@ class Explanation:
     @property
     def is_doubtful(self) -> bool:
         stands = self.lead.stood.count(self.traits) > bool(self.traits)
-        return not stands and self.lead.rounds < _MAX_ROUNDS and not self.lead.cause
+        return not stands and self.lead.rounds < _MAX_ROUNDS and self.lead.cause is None
 
     def covers(self, traits: Traits) -> bool:
         def holds(condition: Condition, if_unknown: bool) -> bool:
@@ -187,7 +188,8 @@ class Knowledge:
             record.seen.failed = self._unexcused(site)
             # One that ran beside other models bears on limits, but none has to cover it.
             needed = [each for each in record.failures if each.verdict.was_alone and each.row & record.seen.failed]
-            record.likeliest = record.seen.explain(sum(each.row for each in needed), record.likeliest, anew)
+            caused = reduce(or_, (record.seen.where(*each.cause) for each in needed if each.cause is not None), 0)
+            record.likeliest = record.seen.without(caused).explain(sum(x.row for x in needed), record.likeliest, anew)
             old, record.explanations = record.explanations, list(self._explanations(site, needed))
             others = (each for each in self.explanations if each.lead.site != site)
             self.explanations = sorted([*others, *record.explanations], key=lambda each: each.lead.site)
@@ -200,14 +202,16 @@ class Knowledge:
     def _conjunctions(self, site: Site, needed: Sequence[Failure]) -> list[Conjunction]:
         """From the likeliest ones, those that it is wise to go by."""
         record, seen = self.records[site], self.records[site].seen
-        if causes := list(dict.fromkeys(each.cause for each in needed if each.cause)):
-            return causes
         if site == ANY_TENSOR:  # One node that takes such a tensor shows that it is not the tensor's fault.
             return [when for when in record.likeliest if when and not seen.where(*when) & seen.passed]
-        is_trusted = record.recent_surprises <= _MAX_SURPRISES
-        found = list(dict.fromkeys(widened(seen, when, is_trusted) for when in record.likeliest))
-        found = [when for when in found if not any({*other} < {*when} for other in found)]
-        return [with_sources(seen, when) for when in found] if site.after == ANY else found
+        # Where limits are many, or have lately missed much, more are still to be found close to them.
+        distrust = max(len(record.likeliest) - _FEW_LIMITS, 0) / 2 + (record.recent_surprises > _MAX_SURPRISES)
+        found = [widened(seen, when, distrust) for when in record.likeliest]
+        if site.after == ANY:
+            unparted = sum(each.row for each in needed if len(each.through) > _MOST_DROPPED)
+            found = [with_sources(seen, when, unparted) for when in found]
+        found = list(dict.fromkeys([*(each.cause for each in needed if each.cause is not None), *found]))
+        return [when for when in found if not any({*other} < {*when} for other in found)]
 
     def _explanations(self, site: Site, needed: Sequence[Failure]) -> Iterator[Explanation]:
         seen = self.records[site].seen
@@ -217,7 +221,8 @@ class Knowledge:
             if inside := [each for each in needed if each.row & rows]:
                 # One that no other limit covers, if there is any, and the same as before.
                 lead = min(inside, key=lambda each: (sum(bool(each.row & x) for x in covered.values()), -each.rounds))
-                unless = exceptions(seen, rows & ~exact) if rows & ~exact & seen.failed and not lead.cause else ()
+                lead = next((each for each in inside if each.cause == when), lead)
+                unless = exceptions(seen, rows & ~exact) if rows & ~exact & seen.failed and lead.cause is None else ()
                 yield Explanation(lead, when, self._finding(lead, number, when, unless))
 
     def explanation_of(self, failure: Failure) -> Explanation | None:
@@ -234,7 +239,9 @@ class Knowledge:
         siblings = (sibling for failure in failures for sibling in failure.alike)
         alike = [site for site, traits in siblings if all(each.holds_for(traits.get(each.trait)) for each in when)]
         operators, sources = (tuple(filter(None, dict.fromkeys(ops))) for ops in zip(site, *alike, strict=True))
-        sources, conditions = as_pair(seen, when, unless) if site.after == ANY and not lead.cause else (sources, when)
+        sources, conditions = (
+            as_pair(seen, when, unless) if site.after == ANY and site != ANY_OUTPUT else (sources, when)
+        )
         finding = Finding(
             next(islice(self._names(site.operator, sources), number, None)),
             next(effect for effect in (Effect.CPU, Effect.WRONG, Effect.REFUSED) if effect in effects),

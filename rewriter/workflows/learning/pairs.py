@@ -12,15 +12,23 @@ from .sites import SOURCE
 
 # A fault is taken to be general if it shows behind so many operators, and behind this share of those that were tried.
 _SEVERAL, _GENERAL_SHARE = 3, 0.3
+_LITTLE_HARM = 1.5
 _SHOWN = 3  # Passes behind an operator, for a general limit to spare it.
 _IS_IMAGE = Condition("tensor.is-image", "==", True)
 _IS_IDLE = Condition(f"{AFTER}idle", "==", True)
 
 
-def with_sources(seen: Observations, when: Conjunction) -> Conjunction:
-    """It holds behind the operators where it was seen. If those are many, it holds behind all that were not cleared."""
+def with_sources(seen: Observations, when: Conjunction, unparted: int) -> Conjunction:
+    """It holds behind the operators where it was seen. If those are many, it holds behind all that were not cleared.
+
+    One that nothing between the two mends, as for the `unparted` rows, may lie in the layout of an image.
+    """
     rest = tuple(each for each in when if each.trait != SOURCE)
     failing, inside = sorted(seen.values(SOURCE, seen.where(*when) & seen.failed)), seen.where(*rest)
+    images, failures = inside & seen.where(_IS_IMAGE), seen.where(*when) & seen.failed
+    is_of_layout = not failures & ~images and (len(failing) > 1 or failures & unparted)
+    if is_of_layout and seen.harm_of(images & ~seen.where(*when)) < _LITTLE_HARM:
+        return tuple(dict.fromkeys([*rest, _IS_IMAGE]))
     is_general = len(failing) >= max(_SEVERAL, _GENERAL_SHARE * len(seen.values(SOURCE, inside)))
     if not (is_general or (_IS_IMAGE in rest and rest == when)):
         return (Condition(SOURCE, "in", tuple(failing)), *rest)

@@ -39,7 +39,7 @@ class Place:
     site: Site
     node: Node | None = None
     tensor: Value | None = None
-    cause: tuple[Condition, ...] = ()
+    cause: tuple[Condition, ...] | None = None  # Where it is known without a search.
     through: tuple[str, ...] = ()  # For a pair: the operators that were found not to part it.
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from heapq import nsmallest
 from random import Random
@@ -14,12 +15,12 @@ from ...targets.findings import ANY, CONSTANT, INPUT, OUTPUT
 from ...targets.target import Effect, Target
 from .bench import Bench, Verdict
 from .blaming import Blamer
-from .caution import has_rare_form
+from .culprits import blame_the_source
 from .knowledge import Explanation, Failure, Knowledge, Worth
 from .sampling import Sample, samples_of, variants, with_trials
 from .scouting import Brief
 from .shrinking import fewest_nodes, shortest_axes
-from .sites import ANY_TENSOR, SOURCE, Describer, Place, Site, places_in
+from .sites import ANY_TENSOR, SOURCE, Describer, places_in
 from .sketch import MALFORMED, Sketch
 from .trials import Trial, trials
 from .variations import plainer, respelt, shapes_of, usable, with_siblings
@@ -30,7 +31,6 @@ _MORE_HARM, _MOST_HARM = 2, 1.0
 _MAX_STUDIED = 10
 _LONG = 40  # No axis that is drawn at first is longer.
 _MAX_CONFIRMED = 3
-_MANY_READERS = 3
 _MAX_PARENTS = 20
 _MAX_TAKEN_APART = 80  # Nodes, of a model whose every node and pair is tried alone.
 
@@ -103,26 +103,12 @@ class Student:
         sketch, place = (sketch, output) if output else self._blamer.place_at_fault(sketch)
         lead = knowledge.note_failure(sketch, place, verdict)
         knowledge.explain(lead.site, anew=True)
+        if lead.cause and lead.site.is_node:
+            self._try_siblings(lead, knowledge.target)
+            knowledge.explain(lead.site)
         if source := lead.sample.traits.get(SOURCE):
-            self._suspect_the_source(source)
+            blame_the_source(source, knowledge)
         return lead
-
-    def _suspect_the_source(self, op: str) -> None:
-        """A node that overruns its memory, or misreports its shape, spoils whichever comes next."""
-        knowledge = self._knowledge
-        with knowledge.lock:
-            pairs = [each for record in knowledge.records.values() for each in record.failures]
-            pairs = [
-                x for x in pairs if x.sample.traits.get(SOURCE) == op and x.row & knowledge.records[x.site].seen.failed
-            ]
-            if len({each.site for each in pairs}) < _MANY_READERS:
-                return
-            makers = {x: x.sketch.values[x.sample.names[1]].producer for x in pairs if x.verdict.was_alone}
-            samples = {x: Sample.at(x.sketch, Place(Site(op), node)) for x, node in makers.items()}
-            if samples and has_rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()]):
-                for pair, sample in samples.items():
-                    knowledge.note_failure_of(sample, pair.verdict)
-                knowledge.explain(Site(op), anew=True)
 
     def study(self, failure: Failure) -> None:
         """Challenges its limit until that stands."""
@@ -140,7 +126,7 @@ class Student:
                 self._simplify(lead, others.target)
             elif not self._refutes(lead, guess, self._candidates(lead, guess, others)):
                 lead.stood.append(explanation.traits)
-            if lead.rounds == 2 and lead.site.after and not lead.cause:
+            if lead.rounds == 2 and lead.site.after:
                 self._try_siblings(lead, others.target)
         finally:
             self._knowledge.explain(lead.site, anew=True)
@@ -209,14 +195,24 @@ class Student:
         """A pair's fault is often that of every operator of a kind, and there are too many pairs to draw each."""
         site, (reader, tensor) = lead.site, lead.sample.names
         if site.after == ANY and (maker := lead.sketch.values[tensor].producer):
-            siblings = with_siblings(lead.sketch, maker.output.name)
-            self.run(with_trials(samples_of(siblings, site, lead.sample.names, others)), apart=False)
+            sources = with_siblings(lead.sketch, maker.output.name)
+            self.run(with_trials(samples_of(sources, site, lead.sample.names, others)), apart=False)
         end = reader or (site.operator == OUTPUT and site.after not in (INPUT, CONSTANT) and tensor)
-        for sketch, _ in self.tried([x for x in with_siblings(lead.sketch, end) if x.fits(others)] if end else []):
-            found = next(
-                (each for each in places_in(sketch.graph) if each.names == lead.sample.names and each.site.after), None
+        siblings = [each for each in with_siblings(lead.sketch, end) if each.fits(others)] if end else []
+        for sketch, verdict in self.tried(siblings):
+            alike = (
+                each for each in places_in(sketch.graph) if each.site.is_node == site.is_node and each.site.operator
             )
-            lead.alike += [(found.site, Describer()(found))] if found else []
+            if not (place := next((each for each in alike if each.names == lead.sample.names), None)):
+                continue
+            traits, own = Describer()(place), self._knowledge.explanation_of(lead)
+            if place.site.operator != site.operator and own and not own.covers(traits) and self.tried([sketch]):
+                self._knowledge.note_failure(
+                    sketch, replace(place, through=lead.through), replace(verdict, was_alone=True)
+                )
+                self._knowledge.explain(place.site)
+            else:
+                lead.alike.append((place.site, traits))
 
     def _candidates(self, lead: Failure, guess: Sequence[Condition], others: Brief) -> list[Sample]:
         """Variations of the smallest models that fail as the guess says."""

@@ -40,10 +40,11 @@ _NEVER_ADDED = ("layout", "training_mode", "stash_type", "saturate", "storage_or
 _NEUTRAL = {"dilations": 1, "output_padding": 0, "pads": 0, "strides": 1}
 _LONGEST_PARAMETER = 10  # A short list of integers says where or how, and a longer one is data.
 
-_ELEMENTWISE = frozenset(
-    """Abs Add Asinh Atan Ceil Celu Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Mul Neg
-    Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh""".split()
+_OF_ONE = frozenset(
+    """Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal
+    Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh""".split()
 )
+_OF_TWO = frozenset("Add Div Greater GreaterOrEqual Less LessOrEqual Max Min Mul Pow Sub".split())
 
 _Variation = Callable[[Sketch, Random], Sketch | None]
 
@@ -170,7 +171,7 @@ def grown(sketch: Sketch, random: Random) -> Sketch | None:
 
 def _other_rank(sketch: Sketch, random: Random) -> Sketch | None:
     shapes = shapes_of(sketch)
-    rank = max(map(len, shapes.values()), default=0)
+    rank = random.choice((max, max, min))(map(len, shapes.values()), default=0)
     place, size = random.choice((0, random.randint(0, rank))), random.choice((1, 2, 3))
     grows = rank == 0 or random.random() < 0.5
     for shape in shapes.values():
@@ -439,9 +440,9 @@ def with_siblings(sketch: Sketch, output: str) -> Iterator[Sketch]:
     own = None if node.domain else signature(node.op_type, sketch.opset)
     for op in drawable_operators() if own else ():
         other = signature(op, sketch.opset)
-        if not (own and other) or op == node.op_type or len(other.inputs) != len(own.inputs):
+        if not (own and other) or op == node.op_type:
             continue
-        is_elementwise = {op, node.op_type} <= _ELEMENTWISE
+        is_elementwise = {op, node.op_type} <= (_OF_TWO if len(node.input) == 2 else _OF_ONE)
         if is_elementwise or (other.inputs, other.attributes.keys()) == (own.inputs, own.attributes.keys()):
             sibling = helper.make_node(op, node.input, node.output)
             sibling.attribute.extend(() if is_elementwise else node.attribute)

@@ -1,0 +1,95 @@
+"""Finds the one node at fault, where it takes others to show that. It misreports its shape, or overruns its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+import networkx
+
+from ...ir.spelling import spell
+from ...targets.conditions import Condition
+from ...targets.findings import ANY
+from ...targets.vocabulary import Traits
+from .bench import Bench
+from .induction import Conjunction, Observations, is_of_size, price
+from .knowledge import Knowledge
+from .sampling import Sample
+from .sites import SOURCE, Place, Site, places_in
+from .sketch import MALFORMED, Sketch
+from .trials import trials
+
+_MANY_READERS = 3
+_RARE_FORM = 0.3  # Of an operator's passes.
+_MOST_READERS = 0.15  # Of those that were seen behind an operator.
+_MAX_DEFAULTS = 10
+
+
+def node_with_misread_default(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> Place | None:
+    """One that is right once an attribute is written out."""
+    found = list(_with_one_default_written(sketch))[:_MAX_DEFAULTS]
+    verdicts = bench.verdicts(trials([(each.model, each.feeds) for each, _ in found]), apart=True)
+    cures = [place for (_, place), x in zip(found, verdicts, strict=True) if knowledge.has_failed(x) is False]
+    return cures[0] if len(cures) == 1 else None  # A fault that any change hides is one of memory.
+
+
+def _with_one_default_written(sketch: Sketch) -> Iterator[tuple[Sketch, Place]]:
+    places = {place.names[0]: place for place in places_in(sketch.graph) if place.site.is_node}
+    for index, proto in enumerate(sketch.nodes):
+        if not ((place := places.get(proto.output[0])) and place.node):
+            continue
+        try:
+            attributes = spell(place.node, sketch.opset).to_proto([], []).attribute
+        except MALFORMED:
+            continue
+        for attribute in (each for each in attributes if not place.node.writes(each.name)):
+            (spelt := deepcopy(proto)).attribute.append(attribute)
+            changed = replace(sketch, nodes=(*sketch.nodes[:index], spelt, *sketch.nodes[index + 1 :]))
+            if changed.is_valid:
+                yield changed, replace(place, cause=(Condition(f"{attribute.name}.written", "==", False),))
+
+
+def node_that_overruns(sketch: Sketch, knowledge: Knowledge) -> Place | None:
+    """Nodes that no tensor joins can only meet in memory. The likeliest is the one whose like fail most."""
+    nodes = [place for place in places_in(sketch.graph) if place.site.is_node]
+    joints = networkx.Graph(
+        (place.node, value)
+        for place in nodes
+        if place.node
+        for value in (*place.node.inputs, *place.node.outputs)
+        if not value.is_absent
+    )
+
+    def suspicion(place: Place) -> float:
+        seen = knowledge.records[place.site].seen
+        return seen.failed.bit_count() / (len(seen) + 10)
+
+    with knowledge.lock:
+        return None if networkx.is_connected(joints) else max(nodes, key=suspicion)
+
+
+def blame_the_source(op: str, knowledge: Knowledge) -> None:
+    """If several operators fail behind that one, it gets a limit in the place of theirs."""
+    with knowledge.lock:
+        records = [record for site, record in knowledge.records.items() if site.after in (ANY, op)]
+        failures = [x for record in records for x in record.failures if x.row & record.seen.failed]
+        pairs = [each for each in failures if each.sample.traits.get(SOURCE) == op and each.verdict.was_alone]
+        if (readers := len({each.site for each in pairs})) < _MANY_READERS:
+            return
+        makers = {each: each.sketch.values[each.sample.names[1]].producer for each in pairs}
+        samples = {each: Sample.at(each.sketch, Place(Site(op), node)) for each, node in makers.items()}
+        cause = _rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()])
+        is_partable = any(not each.through for each in pairs)
+        if cause or (not is_partable and readers >= _MOST_READERS * sum(op in each.sources for each in records)):
+            for pair, sample in samples.items():
+                knowledge.note_failure_of(sample, pair.verdict).cause = cause
+            knowledge.explain(Site(op))
+
+
+def _rare_form(seen: Observations, nodes: Sequence[Traits]) -> Conjunction:
+    """What those nodes all have, and few others do, and none like those of real models."""
+    shared = [Condition(trait, "==", own) for trait, own in nodes[0].items() if all(x.get(trait) == own for x in nodes)]
+    regions = {each: seen.where(each) & seen.passed for each in shared if not is_of_size(each.trait)}
+    rare = [x for x, rows in regions.items() if not rows & seen.dear and rows.bit_count() <= _RARE_FORM * len(seen)]
+    return tuple(sorted(rare, key=lambda each: price(each.trait))[:1])
