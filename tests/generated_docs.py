@@ -65,7 +65,7 @@ def limits_page():
 # OpenCV's limits
 
 Each limit has a small model that the releases in its range get wrong or refuse: its `witness` in
-`rewriter/backends/opencv/limits.toml`, or an example in `tests/backends/`.
+`rewriter/backends/opencv/limits/`, or an example in `tests/backends/`.
 A limit may be drawn wider than the fault, since what was not shown to work is refused. One whose evidence is
 "inferred" fails on some releases of its range, and is kept on the others, whose importer works alike.
 A limit past which OpenCV misreads or corrupts memory counts as "silently wrong", even where it usually crashes.

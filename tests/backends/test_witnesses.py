@@ -1,4 +1,4 @@
-"""What can be asked of the limits in `limits.toml` without a real backend. Each backend's own tests run them."""
+"""What can be asked of the limits in TOML without a real backend. Each backend's own tests run them."""
 
 from importlib.util import find_spec
 

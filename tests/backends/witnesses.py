@@ -1,4 +1,4 @@
-"""The models that a backend's `limits.toml` carries."""
+"""The models that a backend's `limits.toml`, or the files in its `limits/`, carry."""
 
 from pathlib import Path
 
@@ -6,7 +6,11 @@ from rewriter import backends
 from rewriter.targets.findings import findings_in
 from rewriter.workflows.learning.witnesses import read_witness
 
-FINDINGS = {path.parent.name: findings_in(path) for path in sorted(Path(*backends.__path__).glob("*/limits.toml"))}
+FINDINGS = {
+    folder.name: [finding for path in paths for finding in findings_in(path)]
+    for folder in sorted(Path(*backends.__path__).iterdir())
+    if (paths := sorted([*folder.glob("limits.toml"), *folder.glob("limits/*.toml")]))
+}
 
 
 def witnesses_of(backend):

@@ -22,9 +22,10 @@ from .operators import operators_in
 _RUN = "4.1.0 4.1.1 4.2.0 4.5.1 4.5.2 4.5.3 4.5.4 4.5.5 4.6.0 4.7.0 4.8.1 4.10.0 4.14.0 5.1.0"
 RELEASES = [parse_release(text) for text in _RUN.split()]
 _SPECIFIC = (arithmetic, layout, windows, resizing, numerics, free_sizes, fusion, idioms)
+_TABLES = sorted(Path(__file__).with_name("limits").glob("*.toml"))
 LIMITS = (
     *(limit for module in (files, tensors) for limit in limits_in(vars(module))),
-    *limits_from(Path(__file__).with_name("limits.toml")),
+    *(limit for path in _TABLES for limit in limits_from(path)),
     *(limit for module in _SPECIFIC for limit in limits_in(vars(module))),
 )
 

@@ -66,20 +66,6 @@ def live_broadcast(node: Node) -> bool:
     return node.op not in ("Add", "Mul") or x.rank != y.rank or not _runs_along(y.shape, x.shape, 1)
 
 
-@limit(Effect.REFUSED, f"{ARITHMETIC} Max Min", until="4.6")
-def elementwise_rank(node: Node) -> bool:
-    """Two whole tensors are combined only up to rank 5."""
-    return node.output.rank > 5 and all(value.shape == node.output.shape for value in node.inputs)
-
-
-@limit(Effect.WRONG, "Clip", until="4.6")
-def clip_bounds(node: Node) -> bool:
-    """Clip reads its bounds only as attributes, which ended with opset 10, and takes 0 and 6 for missing ones."""
-    if node.opset > 10 or (node.is_verbatim and not (node.writes("min") and node.writes("max"))):
-        return True
-    return bool(node["min"] and node["max"] and node["min"].data > node["max"].data)
-
-
 @limit(Effect.WRONG, "PRelu")
 def slope_axis(node: Node) -> bool:
     """The slope is applied along axis 1, whatever its own shape says."""
@@ -98,14 +84,6 @@ def softmax_axis(node: Node) -> bool:
     shape = node.inputs[0].shape
     axis = node["axis"] % len(shape)
     return (not node.writes("axis") and len(shape) > 2) or bool(node["flatten"] and set(shape[axis + 1 :]) - {1})
-
-
-@limit(Effect.WRONG, "Gemm", until="4.8")
-def gemm_form(node: Node) -> bool:
-    """Gemm is a fully connected layer: transB=1, no transA, alpha or beta, and one bias for each column."""
-    bias, columns = node["C"], node.output.shape[1]
-    is_plain = (node["transA"], node["transB"], node["alpha"], node["beta"]) == (0, 1, 1, 1)
-    return not is_plain or bool(bias and bias.shape not in ((columns,), (1, columns)))
 
 
 @limit(Effect.REFUSED, "MatMul", until="4.8")
@@ -141,12 +119,6 @@ def batch_statistics(node: Node) -> bool:
     return bool(node["training_mode"] or node["spatial"] == 0 or len(node.outputs) > 1)
 
 
-@limit(Effect.REFUSED, "LRN")
-def lrn_form(node: Node) -> bool:
-    """LRN takes an image and a window of odd size."""
-    return node.inputs[0].rank != 4 or node["size"] % 2 == 0
-
-
 @limit(Effect.REFUSED, ARITHMETIC, until="4.2")
 def early_arithmetic(node: Node) -> bool:
     """A constant must come second. Run-time operands need one shape, and cannot be subtracted."""
@@ -163,40 +135,16 @@ def early_offset(node: Node) -> bool:
     )
 
 
-@limit(Effect.REFUSED, "MatMul", until="4.2")
-def early_matmul(node: Node) -> bool:
-    """MatMul takes only a matrix and a constant one."""
-    return node.inputs[0].rank != 2 or not node.inputs[1].is_constant
-
-
-@limit(Effect.WRONG, "Max Mean Min Sum", since="4.6", until="4.10")
-def broadcast_extremum(node: Node) -> bool:
-    """Max, Min, Mean and Sum need run-time operands of one shape."""
-    return any(value.is_constant or value.shape != node.output.shape for value in node.inputs)
-
-
 @limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", since="4.6", until="4.8")
 def native_reduction(node: Node) -> bool:
     """The layer that reduces gets some axes wrong, and starts a maximum at zero."""
     return node.op != "ReduceSum" or node["axes"] is not None or node.inputs[0].size > 1
 
 
-@limit(Effect.WRONG, "MatMul", since="4.10", until="4.14")
-def matmul_constant_rank(node: Node) -> bool:
-    """A constant operand must be a matrix."""
-    return any(value.is_constant and value.rank != 2 for value in node.inputs)
-
-
 @limit(Effect.REFUSED, "LayerNormalization RMSNormalization", since="4.8")
 def layer_weights(node: Node) -> bool:
     """The scale and the bias of a normalization over the last axes are not broadcast."""
     return any(value.shape != node.inputs[0].shape[node["axis"] :] for value in node.inputs[1:])
-
-
-@limit(Effect.WRONG, "Max Mean Min Sum", since="4.14")
-def broadcast_among_many(node: Node) -> bool:
-    """More than two operands need one shape."""
-    return len(node.inputs) > 2 and len({value.shape for value in node.inputs}) > 1
 
 
 @limit(Effect.REFUSED, "Clip", since="4.7")

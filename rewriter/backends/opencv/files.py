@@ -61,12 +61,6 @@ def repeated_output(file: ModelFile) -> bool:
     return len({value.name for value in file.proto.graph.output}) < len(file.proto.graph.output)
 
 
-@limit(Effect.REFUSED, scope=Scope.INPUT, until="4.14")
-def unread_input(value: Value) -> bool:
-    """Feeding an input that no node reads fails."""
-    return value.uses == 0
-
-
 def looks_like_an_image(shape: Sequence[object]) -> bool:
     return len(shape) == 3 and not (isinstance(shape[2], int) and shape[2] > _MAX_CHANNELS)
 

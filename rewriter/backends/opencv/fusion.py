@@ -160,12 +160,6 @@ def shared_constant(value: Value, reader: Node) -> bool:
     return value.is_constant and value.uses > 1 and value in overwritten and (value.size > 1 or reader.op != "Div")
 
 
-@limit(Effect.WRONG, "ConvTranspose", scope=Scope.EDGE, until="4.14")
-def shared_deconvolution_bias(value: Value, reader: Node) -> bool:
-    """A step that is merged into a ConvTranspose overwrites its bias, which spoils that for its other readers."""
-    return value.is_constant and value.uses > 1 and value is reader["B"]
-
-
 @limit(Effect.WRONG, scope=Scope.OUTPUT, until="4.5")
 def output_read_further(value: Value) -> bool:
     """An output that is merged into the layer before it is overwritten by its only reader."""

@@ -91,12 +91,6 @@ def taken_for_layer_norm(value: Value, reader: Node) -> bool:
     return is_raw(x) or not (is_plain and all(weight.shape == x.shape[-1:] and weight.uses == 1 for weight in weights))
 
 
-@limit(Effect.WRONG, "ReduceSum", scope=Scope.EDGE, since="4.5.5")
-def taken_for_softmax(value: Value, reader: Node) -> bool:
-    """The sum of an Exp is taken for part of a Softmax or LogSoftmax, whatever else is done with it."""
-    return value.producer is not None and value.producer.op == "Exp"
-
-
 @limit(Effect.WRONG, "Div", scope=Scope.EDGE, since="4.10")
 def any_sum_taken_for_softmax(value: Value, reader: Node) -> bool:
     """An Exp over a sum is taken for a Softmax, whatever is summed."""
@@ -128,12 +122,6 @@ def gate_lost_to_swish(value: Value, reader: Node) -> bool:
 def taken_for_celu(value: Value, reader: Node) -> bool:
     """Div, Elu and Mul in a row are taken for a Celu, which crashes the importer."""
     return _resembles(value, reader, "_ * Elu(_ / _, ...)")
-
-
-@limit(Effect.WRONG, "Clip Div", scope=Scope.EDGE, since="4.10")
-def taken_for_normalize(value: Value, reader: Node) -> bool:
-    """A division by a ReduceL2 is taken for a normalization, whatever is divided."""
-    return value.producer is not None and value.producer.op == "ReduceL2"
 
 
 @limit(Effect.WRONG, "Div Mul", scope=Scope.EDGE, since="4.5.5")

@@ -5,27 +5,6 @@ from __future__ import annotations
 from rewriter import Effect, Node, limit
 
 
-@limit(Effect.WRONG, "Flatten", until="4.10")
-def flatten_axis(node: Node) -> bool:
-    """Flatten leaves the axes before `axis` unmerged."""
-    return node["axis"] not in (1, 1 - node.inputs[0].rank)
-
-
-@limit(Effect.REFUSED, "Squeeze Unsqueeze", until="4.7")
-def squeeze_axes(node: Node) -> bool:
-    """`axes` must be an attribute and count from the front, and Unsqueeze takes only one."""
-    axes = node["axes"]
-    if axes is None or node.opset >= 13 or (node.is_verbatim and (axes.data < 0).any()):
-        return True
-    return node.op == "Unsqueeze" and axes.size > 1
-
-
-@limit(Effect.REFUSED, "Squeeze Unsqueeze", since="4.8", until="4.14")
-def squeeze_form(node: Node) -> bool:
-    """`axes` must be given, and Unsqueeze takes only one."""
-    return node["axes"] is None or (node.op == "Unsqueeze" and node["axes"].size > 1)
-
-
 @limit(Effect.REFUSED, "Gather", since="4.7", until="4.14")
 def gather_from_row(node: Node) -> bool:
     """A matrix of one row keeps the stride of a larger buffer that it reuses, which Gather takes for its length."""
@@ -37,12 +16,6 @@ def gather_from_row(node: Node) -> bool:
 def expanded_column(node: Node) -> bool:
     """The last axis of an Expand cannot have the size 1."""
     return node.output.shape[-1:] == (1,)
-
-
-@limit(Effect.REFUSED, "Slice", until="4.6")
-def slice_step(node: Node) -> bool:
-    """The step must be 1."""
-    return bool(node["steps"] and (node["steps"].data != 1).any())
 
 
 @limit(Effect.REFUSED, "Slice", until="4.6")
@@ -82,15 +55,3 @@ def pad_form(node: Node) -> bool:
     if node["mode"] == "constant":
         return False
     return x.rank != 4 or any(pad and (axis % 4 < 2 or pad >= x.shape[axis % 4]) for axis, pad in enumerate(pads))
-
-
-@limit(Effect.WRONG, "Pad", until="4.2")
-def early_pad(node: Node) -> bool:
-    """Pad reads `pads` only as an attribute, which ended with opset 10, and always pads with a constant."""
-    return node.opset > 10 or node["mode"] != "constant"
-
-
-@limit(Effect.REFUSED, "Slice", since="4.1.1", until="4.2")
-def early_slice(node: Node) -> bool:
-    """Slice reads its bounds only as attributes, which ended with opset 9, and only up to 32 bits."""
-    return node.opset > 9 or bool((node["ends"].data >= 2**31).any())

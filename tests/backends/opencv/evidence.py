@@ -1,6 +1,6 @@
 """For each limit of the OpenCV targets, small models that the releases in its range get wrong or refuse.
 
-A limit in `limits.toml` carries its first one itself.
+A limit in `limits/*.toml` carries its first one itself.
 """
 
 import numpy as np
@@ -74,7 +74,6 @@ EXAMPLES = {
     "undeclared_shape": [
         edited(image("y = Relu(x)"), lambda graph: graph.output[0].type.tensor_type.ClearField("shape"))
     ],
-    "unread_input": [two("y = Relu(a)", "2,3", "2,3")],
     "output_without_layer": [
         example("(float[2,2] x) => (y, float[2,2] c) <float[2,2] c = {?}> { y = Relu(x) }"),
         example("(float[2,4] x) => (y, z) { y, z = Split<axis = 1>(x) }"),
@@ -128,8 +127,6 @@ EXAMPLES = {
         two("y = Add(a, b)", "2,4,3,4", "1,1,1,4"),
         two("y = Max(a, b)", "2,4,3,4", "2,1,3,1"),
     ],
-    "elementwise_rank": [two("y = Add(a, b)", "2,2,2,2,2,2", "2,2,2,2,2,2")],
-    "clip_bounds": [image("y = Clip(x, low, high)", "float low = {-1}, float high = {0.5}")],
     "relu_of_infinity": [image("t = Add(x, c) y = Relu(t)", "float[2,2] c = {0, -inf, 0, 0}", "2,2")],
     "pool_of_infinity": [image("t = Add(x, c) y = MaxPool<kernel_shape = [2, 2]>(t)", MASK)],
     "maximum_of_infinity": [image("t = Add(x, c) y = ReduceMax<axes = [2, 3], keepdims = 1>(t)", MASK)],
@@ -171,10 +168,7 @@ EXAMPLES = {
     ],
     "dropout_operands": [example("(float[2,3] x) => (y, mask) { y, mask = Dropout(x) }", 12)],
     "softmax_axis": [image("y = Softmax<axis = 1>(x)"), image("y = Softmax(x)", opset=13)],
-    "gemm_form": [
-        image("y = Gemm(x, w)", "float[3,3] w = {?}", "2,3"),
-        image("y = Gemm<transB = 1, alpha = 2.0>(x, w)", "float[4,3] w = {?}", "2,3"),
-    ],
+    "gemm_form": [image("y = Gemm<transB = 1, alpha = 2.0>(x, w)", "float[4,3] w = {?}", "2,3")],
     "matmul_operands": [
         image("y = MatMul(w, x)", "float[4,5] w = {?}"),
         two("y = MatMul(a, b)", "2,3,4,5", "2,1,5,2"),
@@ -201,13 +195,10 @@ EXAMPLES = {
             15,
         )
     ],
-    "lrn_form": [image("y = LRN<size = 2, alpha = 0.5>(x)")],
     "early_arithmetic": [two("y = Sub(a, b)", "1,2,3,4", "1,2,3,4")],
-    "early_matmul": [image("y = MatMul(x, w)", "float[6,2] w = {?}")],
     "early_offset": [image("y = Sub(x, c)", "float[2,1,1] c = {?}")],
     "rank_on_the_oldest": [image("y = BatchNormalization(x, s, o, m, v)", NORM, "3,2,600")],
     "broadcast_extremum": [
-        image("y = Max(c, x, x)", "float[1,5,1] c = {?}"),
         two("y = Sum(a, c, b)", "2,1,3", "4,3", "float c = {2}"),
         two("y = Max(a, b)", "2,4,3,4", "2,1,3,1"),
         image("y = Min(x, c)", "float[6] c = {?}"),
@@ -217,11 +208,7 @@ EXAMPLES = {
         image("a = Abs(x) n = Neg(a) y = ReduceMax<keepdims = 0>(n)"),
         image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="3,5,7,3"),
     ],
-    "matmul_constant_rank": [image("y = MatMul(x, c)", "float[4,1,5] c = {?}", "4,4,7,1")],
-    "broadcast_among_many": [
-        image("y = Sum(a, b, x, c)", "float[4,6,3,2] a = {?}, float[6,3,1] b = {?}, float[2] c = {?}", "4,6,3,2"),
-        two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}"),
-    ],
+    "broadcast_among_many": [two("y = Sum(c, c, a, b)", "1", "5,1,1", "float c = {2}")],
     "crossed_bounds": [
         image("y = Clip(x, low, high)", "float low = {1}, float high = {0.5}", opset=13),
         image("y = Clip(x, low)", "float low = {inf}", opset=13),
@@ -259,14 +246,10 @@ EXAMPLES = {
     "rounded_quotient": [image("r = Round(x) m = Mul(r, c) q = Relu(m) d = Div(q, c) y = Floor(d)", "float c = {41}")],
     "early_free_sizes": [image("y = Reshape(x, s)", "int64[2] s = {0, 60}", "n,2,5,6")],
     "taken_for_softmax": [
-        image("e = Exp(x) s = ReduceSum<axes = [2], keepdims = 1>(e) q = Div(e, s) y = Add(q, e)", shape="1,2,1,6"),
         image("e = Exp(x) s = ReduceSum<axes = [2, 3], keepdims = 1>(e) y = Div(e, s)"),
         two("e = Exp(a) f = Exp(b) s = ReduceSum<axes = [2], keepdims = 1>(e) y = Div(f, s)", "1,2,1,6", "1,2,1,6"),
     ],
-    "taken_for_normalize": [
-        two("n = ReduceL2<axes = [1]>(a) y = Div(b, n)", "2,6", "2,6"),
-        image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)"),
-    ],
+    "taken_for_normalize": [image("n = ReduceL2<axes = [2, 3]>(x) y = Div(x, n)")],
     "scale_before_softmax": [
         image("t = Mul(x, c) y = Softmax<axis = -1>(t)", "float c = {-90}", opset=13),
         image("t = Mul(x, c) u = Transpose<perm = [0, 1]>(t) y = Softmax(u)", "float c = {-90}", "2,4", opset=13),
@@ -287,18 +270,11 @@ EXAMPLES = {
     ],
     "flat_depthwise": [depthwise("pads = [1, 1, 1, 1]", "2,2,1,75")],
     # Layout
-    "early_pad": [image('y = Pad<mode = "reflect", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', opset=10)],
-    "early_slice": [image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(1, 3, 2, 1, n=1))],
     "flatten_axis": [
-        image("y = Flatten<axis = 4>(x)", shape="2,3,4,5"),
         image("y = Flatten<axis = 0>(x)", shape="2,3,4,5"),
         image("y = Flatten<axis = 2>(x)", shape="2,3,4,5"),
     ],
-    "squeeze_axes": [
-        image("y = Squeeze(x, axes)", "int64[1] axes = {0}", opset=13),
-        image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)"),
-    ],
-    "squeeze_form": [image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)")],
+    "squeeze_axes": [image("t = Unsqueeze<axes = [0, 3]>(x) y = Softmax<axis = 5>(t)")],
     "expanded_column": [image("y = Expand(x, s)", "int64[3] s = {6, 2, 1}", "6,1,1")],
     "gather_from_row": [
         image(
@@ -310,10 +286,7 @@ EXAMPLES = {
     "split_parts": [
         image("a, b, c = Split<axis = 2, num_outputs = 3>(x) y = Concat<axis = 2>(c, a, b)", opset=18),
     ],
-    "slice_step": [
-        image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(*bounds, n=1))
-        for bounds in ((0, 6, 3, 2), (4, 0, 3, -1))
-    ],
+    "slice_step": [image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(4, 0, 3, -1, n=1))],
     "slice_bounds": [
         image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(*bounds, n=2))
         for bounds in (("1,1", "2,4", "1,3", "1,1"), ("-3,1", "4,4", "-2,-1", "1,1"))
@@ -471,12 +444,6 @@ EXAMPLES = {
     ],
     "shared_indices": [
         image("a = Gather(x, i) y = Reshape(a, i)", "int64[2] i = {2, 3}", "4,3"),
-    ],
-    "shared_deconvolution_bias": [
-        image(
-            "t = ConvTranspose<kernel_shape = [3, 3]>(x, w, b) n = Neg(t) y = ConvTranspose<kernel_shape = [3, 3]>(n, w, b)",
-            f"{KERNEL}, float[2] b = {{?}}",
-        )
     ],
     "shared_constant": [
         image("t = BatchNormalization(x, s, o, m, v) u = Tanh(t) y = BatchNormalization(u, s, o, m, v)", NORM),
