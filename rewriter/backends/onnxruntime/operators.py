@@ -94,12 +94,6 @@ def negative_same_padding(node: Node) -> bool:
     return any(stride > span + 1 and same_padding(size, span, stride) < -1 for size, span, stride in axes)
 
 
-@limit(Effect.REFUSED, "Einsum")
-def sum_of_one_operand(node: Node) -> bool:
-    """With one operand, summing some axes and moving others fails in some orders."""
-    return len(node.inputs) == 1 and 1 < node.output.rank < node.inputs[0].rank
-
-
 @limit(Effect.WRONG, "Resize")
 def filtered_axes(node: Node) -> bool:
     """A cubic or antialiased Resize takes only the height and width of an image."""

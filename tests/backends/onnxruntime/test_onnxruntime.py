@@ -64,7 +64,6 @@ EXAMPLES = {
     "negative_same_padding": on(
         "1,1,2,6", 'y = Conv<auto_pad = "SAME_UPPER", strides = [1, 3]>(x, w)', "float[1,1,1,1] w = {2}"
     ),
-    "sum_of_one_operand": on("6,5,6,3", 'y = Einsum<equation = "abcd->ca">(x)'),
     "filtered_axes": on("3,2,4,2", 'y = Resize<mode = "cubic">(x, , , sizes)', "int64[4] sizes = {3, 5, 10, 2}"),
     "broadcast_scale": on("2,3,4", "y = LayerNormalization<axis = 1>(x, s, b)", "float[4] s = {?}, float[4] b = {?}"),
     "unnamed_zero_point": parse(
