@@ -38,12 +38,6 @@ def old_opset(node: Node) -> bool:
     return node.opset < _FIRST_OPSET.get(node.op, _OLDEST_OPSET)
 
 
-@limit(Effect.REFUSED, "Constant")
-def constant_form(node: Node) -> bool:
-    """A Constant must hold a dense tensor, one number or a list of integers."""
-    return not any(map(node.writes, ("value", "value_float", "value_int", "value_ints")))
-
-
 @limit(Effect.REFUSED, scope=Scope.EDGE)
 def stored_form(value: Value, reader: Node) -> bool:
     """A weight must be dense, and one of float16 must be stored as raw data."""

@@ -6,12 +6,6 @@ from rewriter import Effect, Node, Value, limit
 from rewriter.authoring import VIEWS
 
 
-@limit(Effect.REFUSED, "Expand")
-def short_expand(node: Node) -> bool:
-    """Expand's shape must name every axis."""
-    return bool(node["shape"].size < node.inputs[0].rank)
-
-
 def _part_behind(value: Value) -> Value | None:
     """The result of a Slice or Split that this is, or is a view of."""
     while value.producer and value.producer.op in VIEWS:

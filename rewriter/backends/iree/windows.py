@@ -6,12 +6,6 @@ from rewriter import Effect, Node, limit
 from rewriter.authoring import overhang, padding, resize_factors, spans
 
 
-@limit(Effect.REFUSED, "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool")
-def window_rank(node: Node) -> bool:
-    """A window spans at most three axes, and a grouped Conv at most two."""
-    return node.output.rank > (4 if node["group"] not in (None, 1) else 5)
-
-
 @limit(Effect.REFUSED, "AveragePool Conv MaxPool")
 def lone_window(node: Node) -> bool:
     """Along an axis with only one window, that window must reach the end."""
@@ -31,19 +25,6 @@ def pool_overhang(node: Node) -> bool:
     return node["ceil_mode"] or any(overhang(node))
 
 
-@limit(Effect.WRONG, "AveragePool")
-def dilated_average(node: Node) -> bool:
-    """A dilated and padded AveragePool gives NaN where a window steps over the whole input."""
-    return max(node["dilations"]) > 1 and any(map(any, padding(node)))
-
-
-@limit(Effect.REFUSED, "ConvTranspose")
-def conv_transpose_padding(node: Node) -> bool:
-    """ConvTranspose takes only `pads`, which must be equal on both sides."""
-    before, after = padding(node)
-    return node["auto_pad"] != "NOTSET" or node["output_shape"] or before != after
-
-
 @limit(Effect.WRONG, "ConvTranspose")
 def cropped_and_extended(node: Node) -> bool:
     """`output_padding` does not go with padding that is as long as the kernel."""
@@ -59,10 +40,3 @@ def resize_form(node: Node) -> bool:
         or any(node[name] for name in ("axes", "antialias", "exclude_outside", "extrapolation_value"))
         or node["keep_aspect_ratio_policy"] != "stretch"
     )
-
-
-@limit(Effect.REFUSED, "Resize")
-def resize_mode(node: Node) -> bool:
-    """Resize is nearest or linear, with the common ways to place its samples."""
-    methods = {"nearest": "asymmetric half_pixel", "linear": "align_corners asymmetric half_pixel pytorch_half_pixel"}
-    return node["coordinate_transformation_mode"] not in methods.get(node["mode"], "").split()

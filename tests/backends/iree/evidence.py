@@ -23,13 +23,10 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-SCALES = "float[4] scales = {1, 1, 2, 2}"
-
 EXAMPLES = {
     # The file
     "invalid_model": unsorted(*unary("t = Relu(x) y = Tanh(t)")),
     "old_opset": unary("y = Softmax(x)", opset=11),
-    "constant_form": unary("c = Constant<value_floats = [1.0, 2.0, 3.0]>() y = Add(x, c)"),
     "stored_form": example("(float16[2] x) => (y) <float16[1] c = {15360}> { y = Concat<axis = 0>(x, c) }"),
     # Types
     "float64_input": example("(double[2,3] x) => (y) { y = Cast<to = 1>(x) }"),
@@ -49,11 +46,8 @@ EXAMPLES = {
     ),
     "absent_input": unary('y = Slice(x, zero, two, "", two)', "3", "int64[1] zero = {0}, int64[1] two = {2}"),
     # Arithmetic
-    "broadcast_among_many": example("(float[1,1,1] a, float[1,2,1] b, float[2,2,2] c) => (y) { y = Max(a, b, c) }"),
     "power_of_negative": example("(float[2] a, float[2] b) => (y) { y = Pow(a, b) }", a=floats(-2, 3), b=floats(2, 2)),
-    "widening_exponent": unary("y = Pow(x, two)", "8", "float[1,1] two = {2}"),
     # Windows
-    "window_rank": unary("y = Conv<group = 2>(x, w)", "1,2,3,3,3", "float[2,1,2,2,2] w = {?}"),
     "lone_window": unary("y = Conv<strides = [2, 2]>(x, w)", "1,2,4,7", "float[2,2,3,3] w = {?}"),
     "grouped_conv_to_a_point": unary(
         "y = Conv<group = 6>(x, w, b)", "1,18,2", "float[6,3,2] w = {?}, float[6] b = {?}"
@@ -63,23 +57,13 @@ EXAMPLES = {
         "1,2,4,4",
         opset=22,
     ),
-    "dilated_average": unary(
-        "y = AveragePool<kernel_shape = [1, 2], dilations = [1, 3], pads = [0, 1, 0, 1]>(x)", "1,2,2,2"
-    ),
-    "conv_transpose_padding": unary(
-        "y = ConvTranspose<pads = [0, 0, 1, 1]>(x, w)", "1,2,3,3", "float[2,2,2,2] w = {?}"
-    ),
     "cropped_and_extended": unary(
         "y = ConvTranspose<strides = [3, 3], pads = [1, 1, 1, 1], output_padding = [1, 2]>(x, w)",
         "1,1,3,4",
         "float[1,9,1,1] w = {?}",
     ),
     "resize_form": unary('y = Resize<axes = [2, 3]>(x, "", scales)', "1,2,3,3", "float[2] scales = {2, 2}"),
-    "resize_mode": unary(
-        'y = Resize<coordinate_transformation_mode = "align_corners">(x, "", scales)', "1,2,3,3", SCALES
-    ),
     # Layout
-    "short_expand": unary("y = Expand(x, shape)", "2,3,1", "int64[1] shape = {4}"),
     "gather_from_a_column": unary(
         "s = Slice(x, zero, one, one) y = Gather(s, places)",
         "5,3,1",
