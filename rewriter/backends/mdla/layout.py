@@ -54,9 +54,3 @@ def last_axis_pack(node: Node) -> bool:
     Unsqueeze and Concat, which is how ONNX spells a stack, become RESHAPE and CONCATENATION on both its paths.
     """
     return node.output.rank == 0 if node.op == "Mean" else node.output.shape[-1] == 2
-
-
-@inferred("Gather", since="3.0")
-def gather_several(node: Node) -> bool:
-    """A Gather by one constant index is refused, and the vendor's table has no GATHER for several."""
-    return node.inputs[1].is_constant

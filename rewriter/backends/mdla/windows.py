@@ -34,12 +34,6 @@ def _is_global(node: Node) -> bool:
 
 
 @documented(_CONV, until="2.0")
-def conv_groups(node: Node) -> bool:
-    """A Conv has one group, or one for each input channel."""
-    return node["group"] > 1 and not _is_depthwise(node)
-
-
-@documented(_CONV, until="2.0")
 def conv_window(node: Node) -> bool:
     """A Conv's kernel is at most 16, and its stride is 1, 2, 3, 4 or 8."""
     return not _is_depthwise(node) and any(
@@ -65,13 +59,6 @@ def window_padding(node: Node) -> bool:
     """A window's padding is at most 15, and a window of 1 by 1 has none."""
     widest = max(map(max, padding(node)))
     return widest > (15 if max(node["kernel_shape"]) > 1 else 0)
-
-
-@documented(_CONV, until="2.0")
-def conv_channels(node: Node) -> bool:
-    """A Conv has at most 4095 input channels of 16 bits, or 8194 of 8 bits."""
-    x = node.inputs[0]
-    return x.sizes[1] > (8194 if x.dtype.itemsize == 1 else 4095)
 
 
 @documented(_CONV, until="2.0")
