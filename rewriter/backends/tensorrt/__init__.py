@@ -21,10 +21,12 @@ from .operators import operators_in
 from .versions import STATED_OPSETS
 
 RELEASES = list(STATED_OPSETS)
+_SUBJECTS = ("tensors", "arithmetic", "layout", "windows", "sequences")
+_TABLES = [Path(__file__).with_name("limits") / f"{subject}.toml" for subject in _SUBJECTS]
 # The versions come last: a limit that names what is misread says more than one that only finds a form too new.
 LIMITS = (
     *limits_in(vars(tensors)),
-    *limits_from(Path(__file__).with_name("limits.toml")),
+    *(limit for path in _TABLES for limit in limits_from(path)),
     *(limit for module in (arithmetic, layout, windows, sequences, versions) for limit in limits_in(vars(module))),
 )
 _PREFERRED_OPSETS = {10: (10,), 11: (11,), 13: (13, 11, 14), 17: (17, 13, 11)}  # 8.2 reads the Reshape of 14.

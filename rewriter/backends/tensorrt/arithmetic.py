@@ -9,40 +9,7 @@ from rewriter.authoring import VIEWS, written_inputs
 
 from ._reading import documented, is_computed, is_weights, stems_from_constant
 
-_SUMS = "ReduceSum ReduceLogSum"  # The second is imported by way of the first.
-_OTHER_REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare"
 _QUANTIZERS = "QuantizeLinear DequantizeLinear"
-
-
-@documented(Effect.WRONG, "Clip", until="6")
-def clip_inputs(node: Node) -> bool:
-    """Clip's bounds are ignored where they are inputs."""
-    return len(written_inputs(node)) > 1
-
-
-@documented(Effect.REFUSED, "Clip", until="7")
-def computed_clip(node: Node) -> bool:
-    """Clip's bounds must be constant."""
-    return is_computed(*node.inputs[1:])
-
-
-@documented(Effect.WRONG, "Clip", since="7", until="8.2")
-def half_clip(node: Node) -> bool:
-    """Clip's bounds are read as float32, also where they are float16."""
-    return len(written_inputs(node)) > 1 and node.output.dtype == np.float16
-
-
-@documented(Effect.WRONG, "Clip")
-def crossed_clip(node: Node) -> bool:
-    """Where constant bounds cross, the lower one wins, and in ONNX the upper."""
-    low, high = node["min"], node["max"]
-    return bool(low and high and not is_computed(low, high) and low.data > high.data)
-
-
-@documented(Effect.WRONG, "Celu", until="8.2")
-def celu(node: Node) -> bool:
-    """Celu takes a power of alpha where it should multiply by it."""
-    return True
 
 
 @documented(Effect.WRONG, "Softmax LogSoftmax", until="7")
@@ -63,21 +30,6 @@ def training_mode(node: Node) -> bool:
     return bool(mode and mode.data) if node.op == "Dropout" else bool(mode) or len(node.outputs) > 1
 
 
-@documented(Effect.REFUSED, "BatchNormalization")
-def batch_norm_vectors(node: Node) -> bool:
-    """BatchNormalization's scale, bias, mean and variance must be vectors, with one entry for each channel."""
-    return any(value.rank != 1 for value in node.inputs[1:])
-
-
-@documented(Effect.REFUSED, "BatchNormalization", until="7.0")
-def computed_batch_norm(node: Node) -> bool:
-    """BatchNormalization's scale, bias, mean and variance must be constant.
-
-    The importer has a path for computed ones, but first takes them all as weights, which asserts that they are.
-    """
-    return is_computed(*node.inputs[1:])
-
-
 @documented(Effect.REFUSED, "Dropout", until="7")
 def dropout_mask(node: Node) -> bool:
     """From opset 10, Dropout cannot have a mask."""
@@ -93,40 +45,10 @@ def instance_norm_operands(node: Node) -> bool:
     return is_computed(*node.inputs[1:]) or node.output.rank not in (3, 4, 5)
 
 
-@documented(Effect.REFUSED, "InstanceNormalization", until="7.0")
-def free_instance_norm(node: Node) -> bool:
-    """InstanceNormalization needs a fixed shape."""
-    return not node.inputs[0].is_static
-
-
 @documented(Effect.REFUSED, "LayerNormalization")
 def layer_norm_statistics(node: Node) -> bool:
     """LayerNormalization gives neither its mean nor its deviation."""
     return len(node.outputs) > 1
-
-
-@documented(Effect.WRONG, _SUMS, until="7")
-def sum_axes_input(node: Node) -> bool:
-    """ReduceSum's axes are ignored where they are an input, and all axes are summed."""
-    return len(written_inputs(node)) > 1
-
-
-@documented(Effect.WRONG, _OTHER_REDUCTIONS)
-def reduction_axes_input(node: Node) -> bool:
-    """The axes that are an input from opset 18 are ignored, and all axes are reduced."""
-    return len(written_inputs(node)) > 1
-
-
-@documented(Effect.WRONG, f"{_SUMS} {_OTHER_REDUCTIONS}")
-def empty_axes(node: Node) -> bool:
-    """`noop_with_empty_axes` is ignored: no axes mean all, and an empty list means none."""
-    return bool(node["axes"] and node["axes"].size == 0) or bool(node["noop_with_empty_axes"])
-
-
-@documented(Effect.REFUSED, f"{_SUMS} CumSum", since="8")
-def computed_sum_axes(node: Node) -> bool:
-    """The axes of a sum must be constant."""
-    return is_computed(*node.inputs[1:])
 
 
 @documented(Effect.REFUSED, "ArgMax ArgMin TopK")
@@ -134,19 +56,6 @@ def early_selection_axis(node: Node) -> bool:
     """ArgMax, ArgMin and TopK work only along one of the last four axes."""
     rank = node.inputs[0].rank
     return bool(node["axis"] % rank < rank - 4)
-
-
-@documented(Effect.WRONG, "MatMul", until="7")
-def vector_product(node: Node) -> bool:
-    """A vector that meets a matrix becomes a row, on either side, and keeps that axis."""
-    a, b = (value.rank for value in node.inputs)
-    return min(a, b) == 1 < max(a, b)
-
-
-@documented(Effect.WRONG, "MatMul", since="8")
-def vector_by_batch(node: Node) -> bool:
-    """The product of a vector and a batch of matrices loses its first axis, not the vector's."""
-    return node.inputs[0].rank == 1 and node.inputs[1].rank > 2
 
 
 @documented(Effect.WRONG, "Gemm", until="7")
@@ -172,18 +81,6 @@ def einsum_equation(node: Node) -> bool:
     return any(size != 1 and (letter, 1) in lengths for letter, size in lengths)
 
 
-@documented(Effect.REFUSED, "Range", until="8.2")
-def float_range(node: Node) -> bool:
-    """A Range of floats must be constant."""
-    return node.output.dtype.kind == "f" and is_computed(*node.inputs)
-
-
-@documented(Effect.UNTESTED, _QUANTIZERS, until="7")
-def quantization_as_scale(node: Node) -> bool:
-    """Quantization is imported as a plain scale layer, which reads the zero point's bytes as floats."""
-    return True
-
-
 @documented(Effect.REFUSED, _QUANTIZERS, since="8")
 def asymmetric_quantization(node: Node) -> bool:
     """Quantization needs a positive scale, and a zero point that is given as int8 zeros."""
@@ -191,12 +88,6 @@ def asymmetric_quantization(node: Node) -> bool:
     if zero is None or zero.is_absent or zero.dtype != np.int8:
         return True
     return is_computed(scale, zero) or bool(zero.data.any() or (scale.data <= 0).any())
-
-
-@documented(Effect.REFUSED, _QUANTIZERS, since="8")
-def quantization_scale_rank(node: Node) -> bool:
-    """A quantization's scale must be a scalar or a vector."""
-    return node.inputs[1].rank > 1
 
 
 @documented(Effect.REFUSED, _QUANTIZERS, since="8")
@@ -210,9 +101,3 @@ def activations_by_channel(node: Node) -> bool:
 def quantization_axis(node: Node) -> bool:
     """Scales for each channel lie along axis 0, not 1, unless `axis` is written."""
     return node.inputs[1].size > 1 and not node.writes("axis")
-
-
-@documented(Effect.WRONG, "NonMaxSuppression", until="8.2")
-def padded_suppression(node: Node) -> bool:
-    """NonMaxSuppression pads its result to a fixed size, and needs constant thresholds."""
-    return True

@@ -5,35 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter import Effect, Node
-from rewriter.authoring import is_static, written_inputs
+from rewriter.authoring import is_static
 
 from ._reading import documented, is_computed
 
 _INT32_MIN = np.iinfo(np.int32).min
-
-
-@documented(Effect.WRONG, "Shape")
-def part_of_shape(node: Node) -> bool:
-    """Shape's `start` and `end` are ignored."""
-    return bool(node["start"]) or node["end"] is not None
-
-
-@documented(Effect.WRONG, "Flatten", until="8.2")
-def flatten_of_matrix(node: Node) -> bool:
-    """Flatten leaves a matrix or a vector as it is, whatever `axis` says."""
-    return node.output.shape != node.inputs[0].shape and node.inputs[0].rank <= 2
-
-
-@documented(Effect.REFUSED, "Flatten")
-def flatten_to_column(node: Node) -> bool:
-    """Flatten's `axis` must be less than the rank."""
-    return bool(node["axis"] == node.inputs[0].rank)
-
-
-@documented(Effect.REFUSED, "Squeeze Unsqueeze", until="7")
-def axes_attribute(node: Node) -> bool:
-    """Squeeze and Unsqueeze need their axes as an attribute."""
-    return node["axes"] is None or node.opset >= 13
 
 
 @documented(Effect.REFUSED, "Squeeze Unsqueeze", since="8")
@@ -42,24 +18,12 @@ def unknown_axes(node: Node) -> bool:
     return is_computed(node["axes"]) if node["axes"] else not node.inputs[0].is_static
 
 
-@documented(Effect.WRONG, "Split", until="7")
-def split_sizes_input(node: Node) -> bool:
-    """Split's sizes are ignored where they are an input, and the parts are made equal."""
-    return len(written_inputs(node)) > 1
-
-
 @documented(Effect.WRONG, "Split")
 def uneven_split(node: Node) -> bool:
     """`num_outputs` is ignored, so a length that does not divide evenly is rounded down in every part."""
     if node["split"] or node.opset < 18:
         return False
     return bool(node.inputs[0].shape[node["axis"]] % len(node.outputs))
-
-
-@documented(Effect.REFUSED, "Slice", until="6")
-def computed_slice(node: Node) -> bool:
-    """All that says where to slice must be constant."""
-    return is_computed(*node.inputs[1:])
 
 
 @documented(Effect.WRONG, "Slice", until="6")
@@ -94,12 +58,6 @@ def backward_slice(node: Node) -> bool:
     )
 
 
-@documented(Effect.REFUSED, "Pad", until="6")
-def pad_inputs(node: Node) -> bool:
-    """Pad needs its widths as an attribute, and rank 4."""
-    return node.opset >= 11 or node.output.rank != 4
-
-
 @documented(Effect.REFUSED, "Pad", until="7")
 def pad_of_images(node: Node) -> bool:
     """Pad adds only zeros, by constant widths, along the last two axes of at least four."""
@@ -107,13 +65,6 @@ def pad_of_images(node: Node) -> bool:
         return True
     value = node["constant_value"]
     return bool(node["pads"].data.reshape(2, -1)[:, :-2].any() or (value and value.data.any()))
-
-
-@documented(Effect.REFUSED, "Pad", since="8")
-def pad_form(node: Node) -> bool:
-    """Pad does not wrap, takes no `axes`, and no constant width may be negative."""
-    is_negative = node["pads"].is_constant and (node["pads"].data < 0).any()
-    return bool(node["mode"] == "wrap" or node["axes"] or is_negative)
 
 
 @documented(Effect.WRONG, "Pad", since="7", until="8.2")
@@ -129,13 +80,6 @@ def free_blocks(node: Node) -> bool:
     return not is_static(node.inputs[0].shape[1:])
 
 
-@documented(Effect.REFUSED, "Gather", until="6")
-def gather_from_vector(node: Node) -> bool:
-    """A vector cannot be gathered from if it holds integers, as a shape does, or by a matrix of indices."""
-    x, indices = node.inputs
-    return x.rank == 1 and (x.dtype.kind == "i" or indices.rank > 1)
-
-
 @documented(Effect.WRONG, "Gather", until="8.0")
 def negative_index(node: Node) -> bool:
     """Gather does not count a negative index from the end."""
@@ -147,15 +91,3 @@ def scatter_of_more(node: Node) -> bool:
     """ScatterElements takes no more updates along an axis than the data has."""
     pairs = zip(node.inputs[0].shape, node["indices"].shape, strict=True)
     return any(is_static(pair) and pair[1] > pair[0] for pair in pairs)
-
-
-@documented(Effect.REFUSED, "EyeLike")
-def free_eye(node: Node) -> bool:
-    """EyeLike needs a fixed shape."""
-    return not node.inputs[0].is_static
-
-
-@documented(Effect.REFUSED, "ReverseSequence", until="8.2")
-def free_reversal(node: Node) -> bool:
-    """ReverseSequence needs a fixed shape."""
-    return not node.inputs[0].is_static

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rewriter import Effect, Node
 from rewriter.authoring import is_static, read_subgraph
 
-from ._reading import documented, is_computed
+from ._reading import documented
 
 _RECURRENT = "GRU LSTM RNN"
 
@@ -15,24 +15,6 @@ def unlike_directions(node: Node) -> bool:
     """Both directions must have the same activations."""
     lists = [list(node[name] or ()) for name in ("activations", "activation_alpha", "activation_beta")]
     return node["direction"] == "bidirectional" and any(x[: len(x) // 2] != x[len(x) // 2 :] for x in lists)
-
-
-@documented(Effect.WRONG, _RECURRENT, since="7", until="7.0")
-def sequence_order(node: Node) -> bool:
-    """`sequence_lens` is ignored, and the direction "reverse" gives its steps in the wrong order."""
-    return node["sequence_lens"] is not None or node["direction"] == "reverse"
-
-
-@documented(Effect.WRONG, "LSTM", until="6")
-def lstm_operands_by_name(node: Node) -> bool:
-    """LSTM knows its bias and its other optional inputs only by the names of the tensors, and ignores others."""
-    return any(not value.is_absent for value in node.inputs[3:])
-
-
-@documented(Effect.REFUSED, "LSTM", until="6")
-def plain_lstm(node: Node) -> bool:
-    """LSTM needs a fixed shape, constant weights, the default activations and no `clip`."""
-    return not node.inputs[0].is_static or is_computed(*node.inputs[1:3]) or bool(node["activations"] or node["clip"])
 
 
 def _may_end_early(loop: Node) -> bool:

@@ -13,8 +13,6 @@ from ._reading import documented, is_weights
 _MAX_RANK = 8
 _INT32 = np.iinfo(np.int32)
 _KNOWN_TYPES = frozenset("bool float16 float32 float64 int8 int32 int64 uint8".split())
-_FLOAT_ONLY = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Einsum Erf Gemm MatMul PRelu Pow Relu Sign Sin Sinh Tan
-    ReduceL2 ReduceLogSum ReduceLogSumExp"""
 
 
 def _tensors(node: Node) -> list[Value]:
@@ -25,14 +23,6 @@ def _tensors(node: Node) -> list[Value]:
 
 def _has(node: Node, *types: str) -> bool:
     return any(value.dtype.name in types for value in _tensors(node))
-
-
-def _takes_integers(node: Node) -> bool:
-    return node.inputs[0].dtype.kind == "i"
-
-
-def _takes_booleans(node: Node) -> bool:
-    return node.inputs[1 if node.op == "Where" else 0].dtype.kind == "b"
 
 
 def _stored_types(file: ModelFile) -> set[str]:
@@ -74,12 +64,6 @@ def stored_bool(file: ModelFile) -> bool:
 def external_data(file: ModelFile) -> bool:
     """Weights in a separate file are not read."""
     return file.has_external_data
-
-
-@documented(Effect.REFUSED, scope=Scope.OUTPUT, until="7")
-def constant_output(value: Value) -> bool:
-    """An output cannot be a constant."""
-    return value.is_constant
 
 
 @documented(Effect.REFUSED, "Identity", until="6")
@@ -165,12 +149,6 @@ def bool_constant(node: Node) -> bool:
     return node.op != "Dropout" and any(value.size > 1 or not value.data.all() for value in constants)
 
 
-@documented(Effect.WRONG, "Constant", since="8")
-def constant_of_integers(node: Node) -> bool:
-    """`value_int` and `value_ints` are read as floats, and a sparse value not at all."""
-    return any(map(node.writes, ("value_int", "value_ints", "sparse_value")))
-
-
 @documented(Effect.REFUSED)
 def high_rank(node: Node) -> bool:
     """A tensor has at most 8 axes."""
@@ -181,21 +159,3 @@ def high_rank(node: Node) -> bool:
 def empty_tensor(node: Node) -> bool:
     """A tensor cannot be empty."""
     return any(0 in (value.known_shape or ()) for value in _tensors(node) if not value.is_constant)
-
-
-@documented(Effect.REFUSED, "Cast", until="6")
-def any_cast(node: Node) -> bool:
-    """The only Cast is from float16 to float32."""
-    return (node.inputs[0].dtype.name, node.output.dtype.name) != ("float16", "float32")
-
-
-@documented(Effect.REFUSED, _FLOAT_ONLY)
-def integer_operand(node: Node) -> bool:
-    """Activations, most functions of one tensor, powers and matrix products take no integers."""
-    return _takes_integers(node) or (node.op == "Pow" and node.inputs[1].dtype.kind == "i")
-
-
-@documented(Effect.REFUSED, "DepthToSpace Equal Gather GatherElements GatherND SpaceToDepth Where", until="8.2")
-def selected_booleans(node: Node) -> bool:
-    """Booleans cannot be gathered, shuffled, compared or chosen between."""
-    return _takes_booleans(node)

@@ -5,19 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter import Effect, Evidence, Node, limit
-from rewriter.authoring import is_static, padding, resize_factors, written_inputs
+from rewriter.authoring import is_static, padding, resize_factors
 
 from ._reading import documented, is_computed, is_weights
 
-_WINDOWED = "AveragePool Conv ConvTranspose LpPool MaxPool"
 _INTERPOLATED_AXES = {"linear": 3, "cubic": 2}
-_COORDINATES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
-
-
-@documented(Effect.REFUSED, _WINDOWED)
-def pads_beside_auto_pad(node: Node) -> bool:
-    """`pads` cannot be written beside SAME_UPPER or SAME_LOWER."""
-    return node.is_verbatim and node["auto_pad"] != "NOTSET" and node.writes("pads")
 
 
 @documented(Effect.REFUSED, "Conv ConvTranspose", until="8.2")
@@ -47,18 +39,6 @@ def uneven_volume_deconvolution(node: Node) -> bool:
     return bool(before != np.maximum(np.subtract(after, node["output_padding"]), 0).tolist())
 
 
-@documented(Effect.REFUSED, "ConvTranspose", since="7", until="7.0")
-def output_padding_in_depth(node: Node) -> bool:
-    """A ConvTranspose of volumes cannot have `output_padding` along the depth."""
-    return node.output.rank == 5 and bool(node["output_padding"][0])
-
-
-@documented(Effect.UNTESTED, "ConvTranspose")
-def implied_deconvolution_padding(node: Node) -> bool:
-    """The padding that `output_shape` implies is not split as in ONNX, and `auto_pad` drops `output_padding`."""
-    return bool(node["output_shape"]) or (node["auto_pad"] != "NOTSET" and any(node["output_padding"]))
-
-
 @documented(Effect.REFUSED, "MaxPool")
 def pool_indices(node: Node) -> bool:
     """MaxPool gives no indices."""
@@ -71,12 +51,6 @@ def uneven_average_pool(node: Node) -> bool:
     return node["auto_pad"] == "NOTSET" and any(b - a not in (0, 1) for a, b in zip(*padding(node), strict=True))
 
 
-@documented(Effect.WRONG, "GlobalLpPool")
-def odd_global_lp_pool(node: Node) -> bool:
-    """GlobalLpPool takes no absolute value, which matters for an odd p."""
-    return bool(node["p"] % 2)
-
-
 @documented(Effect.REFUSED, "GlobalAveragePool GlobalMaxPool", until="6")
 def global_pool_shape(node: Node) -> bool:
     """A global pool needs two or three spatial axes, of fixed size."""
@@ -84,37 +58,10 @@ def global_pool_shape(node: Node) -> bool:
     return x.rank not in (4, 5) or not is_static(x.shape[2:])
 
 
-@documented(Effect.WRONG, "Resize")
-def newer_resize_attributes(node: Node) -> bool:
-    """Resize's `antialias`, `axes` and `keep_aspect_ratio_policy` are ignored."""
-    return bool(node["antialias"] or node["axes"] or node["keep_aspect_ratio_policy"] != "stretch")
-
-
-@documented(Effect.REFUSED, "Resize", until="6")
-def resize_to_sizes(node: Node) -> bool:
-    """Resize takes scales, not sizes."""
-    return len(written_inputs(node)) > 3
-
-
 @documented(Effect.REFUSED, "Resize", until="8.2")
 def computed_scales(node: Node) -> bool:
     """Resize's scales must be constant."""
     return node["sizes"] is None and is_computed(node["scales"])
-
-
-@documented(Effect.REFUSED, "Resize", until="7.0")
-def resize_form(node: Node) -> bool:
-    """Resize takes only asymmetric coordinates, and `floor` for the nearest."""
-    rounds_otherwise = node["mode"] == "nearest" and node["nearest_mode"] not in ("floor", "legacy")
-    return bool(node["coordinate_transformation_mode"] != "asymmetric" or rounds_otherwise)
-
-
-@documented(Effect.REFUSED, "Resize", since="8")
-def resize_coordinates(node: Node) -> bool:
-    """Resize neither crops nor has half_pixel_symmetric, and tf_half_pixel_for_nn needs round_prefer_floor."""
-    method = node["coordinate_transformation_mode"]
-    is_for_nearest = (node["mode"], node["nearest_mode"]) == ("nearest", "round_prefer_floor")
-    return method not in _COORDINATES and not (method == "tf_half_pixel_for_nn" and is_for_nearest)
 
 
 @documented(Effect.REFUSED, "Resize", since="8")
