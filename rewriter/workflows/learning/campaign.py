@@ -189,7 +189,7 @@ class Campaign:
         )
         refused = groups[Effect.REFUSED][:_MAX_REFUSED_SAMPLES]
         if faults.explanations_at(site):
-            has_failed = student.run(loading, apart=False) + student.run(refused, apart=True)
+            has_failed = student.run(loading, apart=False, are_sought=False) + student.run(refused, apart=True)
             faults.explain(site, anew=bool(has_failed or refused or groups[Effect.WRONG]))
         else:  # The place of a first fault is still to be found.
             for sample, _ in sorted(student.sampled(loading, apart=False), key=lambda each: each[0].sketch.bulk):

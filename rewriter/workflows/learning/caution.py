@@ -16,7 +16,7 @@ from .sites import SOURCE
 
 _MAX_SHARE_OF_PASSES = 0.1  # Within a limit that is taken to be exact.
 _TRUSTED_PRICE = 2.5  # What a condition costs beyond this, it has to earn by the passes that it spares.
-_LUCKY = 0.2  # The distrust of a limit within which a few nodes came out right.
+_LUCKY = 0.2  # The distrust of a limit within which some nodes came out right, but most did not.
 _MAX_EXCEPTIONS, _MAX_CONDITIONS, _DEAREST_TRAIT = 4, 5, 6.5
 _LEAST_DEAR, _LEAST_PASSES = 2, 4  # In an exception.
 
@@ -35,7 +35,8 @@ def widened(seen: Observations, when: Conjunction, distrust: float) -> Conjuncti
         return (seen.price_of(condition) - _TRUSTED_PRICE) * distrust - seen.harm_of(spared)
 
     rows = seen.where(*when)
-    distrust += 1 if is_patchy(seen, rows) else _LUCKY if rows & seen.passed else 0
+    passes, failures = (rows & seen.passed).bit_count(), (rows & seen.failed).bit_count()
+    distrust += 1 if passes > failures else _LUCKY if passes else 0
     while (worst := max((each for each in when if each.trait != SOURCE), key=gain, default=None)) and gain(worst) > 0:
         when = tuple(each for each in when if each != worst)
     return when

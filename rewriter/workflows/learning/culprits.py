@@ -83,7 +83,7 @@ def blame_the_source(op: str, knowledge: Knowledge) -> None:
         is_partable = any(not each.through for each in pairs)
         if cause or (not is_partable and readers >= _MOST_READERS * sum(op in each.sources for each in records)):
             for pair, sample in samples.items():
-                knowledge.note_failure_of(sample, pair.verdict).cause = cause
+                knowledge.note_failure_of(sample, pair.verdict, was_sought=True).cause = cause
             knowledge.explain(Site(op))
 
 

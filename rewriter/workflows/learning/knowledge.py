@@ -31,7 +31,7 @@ from .sketch import Sketch
 
 _MAX_ROUNDS = 6
 _FEW_LIMITS, _MOST_DROPPED = 3, 3
-_MAX_SURPRISES = 8  # Of late, at a site whose limits are still taken to be exact.
+_MAX_SURPRISES = 4  # Of late, at a site whose limits are still taken to be exact.
 # Passes from whole networks. Further ones would only cost time.
 _ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR, _ENOUGH_OF_A_SUSPECT = 200, 8, 40
 
@@ -96,7 +96,9 @@ class Record:
     failures: list[Failure] = field(default_factory=list)
     likeliest: list[Conjunction] = field(default_factory=list)
     explanations: list[Explanation] = field(default_factory=list)
-    surprises: list[int] = field(default_factory=list)  # How much had been seen, at each failure that no limit covered.
+    surprises: list[int] = field(
+        default_factory=list
+    )  # How much had been seen, at each failure that no limit expected.
     sources: Counter[str] = field(default_factory=Counter)  # For a pair: the passes behind each operator.
     pairs: set[Site] = field(default_factory=set)  # For a node: where a failing pair had one like it in its model.
 
@@ -166,10 +168,10 @@ class Knowledge:
         failure.cause, failure.through = place.cause, place.through
         return failure
 
-    def note_failure_of(self, sample: Sample, verdict: Verdict) -> Failure:
+    def note_failure_of(self, sample: Sample, verdict: Verdict, was_sought: bool = False) -> Failure:
         with self.lock:
             record = self.records[sample.site]
-            record.surprises += [len(record.seen)] * (not self.covers(sample.site, sample.traits))
+            record.surprises += [len(record.seen)] * (not (was_sought or self.covers(sample.site, sample.traits)))
             failure = Failure(replace(sample, trial=None), verdict, record.seen.add(sample.traits, has_failed=True))
             record.failures.append(failure)
             for site, _ in sample.nodes:

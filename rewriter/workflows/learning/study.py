@@ -155,7 +155,7 @@ class Student:
             failing([usable(respelt(small, small.opset))], apart=True)
         failing(plainer(small), apart=lead.verdict.effect is not Effect.WRONG)
 
-    def run(self, samples: Sequence[Sample], apart: bool) -> list[Sample]:
+    def run(self, samples: Sequence[Sample], apart: bool, are_sought: bool = True) -> list[Sample]:
         """Those that fail. One that no limit covers is run again alone, since another may have spoilt it."""
         failing, confirmed = [], 0
         for sample, verdict in self.sampled(samples, apart):
@@ -164,7 +164,7 @@ class Student:
                 if not (again := self.sampled([sample], apart=True)):
                     continue
                 verdict = again[0][1]
-            self._knowledge.note_failure_of(sample, verdict)
+            self._knowledge.note_failure_of(sample, verdict, are_sought)
             failing.append(sample)
         return failing
 
