@@ -6,17 +6,18 @@ Without a target, the networks run untouched.
 """
 
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from random import Random
 
 import click
 import numpy as np
 
-from rewriter import UnsupportedModelError, rewrite
+from rewriter import Target, UnsupportedModelError, find_target, rewrite
 from rewriter.drawing.blocks import block_network
 from rewriter.drawing.models import network
 from rewriter.drawing.net import Case
@@ -30,7 +31,7 @@ KINDS: dict[str, Callable[[Random], Case]] = {"export-like": block_network, "odd
 OUTCOMES = ("right", "declined", "refused", "wrong")
 
 
-def outcome(bench: Bench, target: str | None, tolerance: float, case: Case) -> str:
+def outcome(bench: Bench, target: Target | None, tolerance: float, case: Case) -> str:
     """By a fixed tolerance, and not by the probe's own way of excusing rounding."""
     (original,) = trials([(case.model, case.feeds)])
     if original is None:
@@ -47,19 +48,25 @@ def outcome(bench: Bench, target: str | None, tolerance: float, case: Case) -> s
     return "right" if is_right else "wrong"
 
 
+def outcomes(runner: str, python: str, name: str | None, tolerance: float, kind: str, seeds: list[str]) -> Counter[str]:
+    logging.disable(logging.WARNING)  # A learnt target has a notice for every model.
+    target = find_target(name) if name else None
+    with Bench(runner, python, timeout=30) as bench:
+        return Counter(outcome(bench, target, tolerance, KINDS[kind](Random(seed))) for seed in seeds)
+
+
 @click.command(help=__doc__)
 @click.argument("runner")
 @click.option("--python", default=sys.executable, help="The Python that has the backend.")
 @click.option("--target")
-@click.option("--networks", default=300, help="Of each kind.")
+@click.option("--networks", default=1000, help="Of each kind.")
 @click.option("--seed", default="benchmark", help="The probe's own seeds are numbers.")
 @click.option("--tolerance", default=TOLERANCE, help="As a share of a channel's largest value.")
 def main(runner: str, python: str, target: str | None, networks: int, seed: str, tolerance: float) -> None:
-    logging.disable(logging.WARNING)  # A learnt target has a notice for every model.
-    with Bench(runner, python, timeout=30, jobs=2) as bench, ThreadPoolExecutor(3) as pool:
-        for kind, draw in KINDS.items():
-            cases = (draw(Random(f"{seed} {kind} {number}")) for number in range(networks))
-            counts = Counter(pool.map(partial(outcome, bench, target, tolerance), cases))
+    with ProcessPoolExecutor(jobs := os.cpu_count() or 1) as pool:
+        for kind in KINDS:
+            shares = ([f"{seed} {kind} {number}" for number in range(job, networks, jobs)] for job in range(jobs))
+            counts = sum(pool.map(partial(outcomes, runner, python, target, tolerance, kind), shares), Counter[str]())
             click.echo(f"{kind}: {', '.join(f'{counts[name]} {name}' for name in dict.fromkeys([*OUTCOMES, *counts]))}")
 
 

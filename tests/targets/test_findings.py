@@ -188,3 +188,50 @@ def test_a_limit_holds_in_any_of_its_cases_and_compares_traits(limited):
 def test_cases_that_are_no_choice(cases, limited):
     with pytest.raises(UsageError, match="either"):
         limited(f'operator = "Relu"\neither = {cases}')
+
+
+def test_an_exception_spares_only_what_is_known_to_fall_under_it(limited):
+    target = limited('operator = "Relu"\nunless = ["rank == 1", ["rank == 2", "X.shape[0] <= 4"]]')
+    fitting = [
+        bool(check(parse(f"(float[{shape}] x) => (y) {{ y = Relu(x) }}"), target))
+        for shape in ("9", "4,9", "5,9", "n,9", "1,1,1")
+    ]
+    assert fitting == [True, True, False, False, False]
+    assert (
+        target.limits[0].reason
+        == "Relu is refused, unless its rank is 1, or its rank is 2 and entry 0 of the shape of its `X` is at most 4."
+    )
+
+
+def test_an_image_stays_one_until_its_axes_are_moved(limited):
+    target = limited('operator = "Neg"\nafter = "any"\nwhen = "tensor.is-image == true"')
+
+    def fits(body):
+        return bool(
+            check(
+                parse(f"(float[1,2,4,4] x) => (y) {{ p = MaxPool<kernel_shape = [1, 1]>(x) {body} y = Neg(t) }}"),
+                target,
+            )
+        )
+
+    assert not fits("a = Abs(p) t = Add(x, a)") and not fits("t = Concat<axis = 1>(x, p)")
+    assert fits("t = Transpose(p)") and fits("t = Abs(x)")
+
+
+@pytest.mark.parametrize(
+    ("trait", "body", "holds"),
+    [
+        ("drops-window", "y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x)", True),
+        ("drops-window", "y = MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(x)", False),
+        ("diagonal", 'y = Einsum<equation = "abb->a">(x)', True),
+        ("diagonal", 'y = Einsum<equation = "...b,...b->...">(x, x)', False),
+        ("starts-in-range", "y = Slice(x, near, far)", True),
+        ("starts-in-range", "y = Slice(x, far, near)", False),
+        ("masked", "y = Add(x, mask)", True),
+        ("masked", "y = Add(x, x)", False),
+    ],
+)
+def test_traits_that_take_working_out(trait, body, holds):
+    constants = "int64[1] near = {1}, int64[1] far = {-9}, float[3] mask = {0, 0, -inf}"
+    (node,) = read_graph(parse(f"(float[2,3,3] x) => (y) <{constants}> {{ {body} }}", 22))
+    assert vocabulary.measure(trait, node) is holds

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -22,6 +23,7 @@ from rewriter.targets.target import Evidence
 from rewriter.targets.toml import KEYS
 from rewriter.targets.vocabulary import UNKNOWN
 from rewriter.workflows.learning.bench import Bench
+from rewriter.workflows.learning.caution import exceptions, widened
 from rewriter.workflows.learning.induction import Observations
 from rewriter.workflows.learning.witnesses import read_witness
 
@@ -120,6 +122,59 @@ def test_a_fault_that_hangs_on_the_values_binds_the_whole_operator():
     for place, traits in enumerate(rows):
         seen.add(traits, place == 0 or random.random() < 0.6)
     assert seen.explain(seen.failed, anew=True) == [()]
+
+
+def test_a_patchy_limit_loses_a_condition_that_only_marks_where_the_fault_shows_most():
+    random, seen = Random(0), Observations()
+    for _ in range(300):
+        traits = {"mode": random.choice("ab"), "X.elements": random.randint(1, 99)}
+        seen.add(traits, traits["mode"] == "b" and traits["X.elements"] > 30 and random.random() < 0.4)
+    (likeliest,) = seen.explain(seen.failed, anew=True)
+    assert len(likeliest) == 2 and list(map(str, widened(seen, likeliest, distrust=0))) == ['mode == "b"']
+
+
+def test_an_exact_limit_keeps_a_condition_however_little_it_spares():
+    seen = Observations()
+    for size in range(1, 40):
+        seen.add({"X.elements": size}, size > 10)
+    (likeliest,) = seen.explain(seen.failed, anew=True)
+    assert list(map(str, widened(seen, likeliest, distrust=0))) == ["X.elements >= 11"]
+
+
+def test_the_forms_of_real_models_are_cut_out_of_a_wide_limit():
+    random, seen = Random(0), Observations()
+    for _ in range(200):
+        traits = {"mode": random.choice("abc"), "rank": random.randint(2, 5), "X.elements": random.randint(1, 99)}
+        is_usual = (traits["mode"], traits["rank"]) == ("a", 4)
+        seen.add(traits, not is_usual and random.random() < 0.5, is_dear=is_usual)
+    assert [sorted(map(str, case)) for case in exceptions(seen, seen.where())] == [['mode == "a"', "rank == 4"]]
+
+
+@pytest.mark.slow
+def test_a_fault_behind_many_operators_is_one_limit_that_scouts_help_to_find(tmp_path):
+    runner, profile = planted(tmp_path, "stride_pulled_upwards"), tmp_path / "t.toml"
+    probe(runner=runner, output=profile, operators=["MaxPool", "Conv", "Tanh", "Add"], streak=60, minutes=10, jobs=2)
+    graph = "(float[1,2,8,8] x) => (y) {{ t = Erf(x) y = MaxPool<kernel_shape = [2, 2], strides = {}>({}) }}".format
+    limited = replace(find_target(profile), operators=None)
+    assert [blocker.limit for blocker in check(parse(graph([2, 2], "t"), 13), limited).blockers] == [
+        "MaxPool-after-any-1"
+    ]
+    assert check(parse(graph([1, 1], "t"), 13), limited) and check(parse(graph([2, 2], "x"), 13), limited)
+
+
+@pytest.mark.slow
+def test_an_operator_that_spoils_whatever_reads_it_takes_the_blame(tmp_path):
+    operators = ["Softsign", "Abs", "Add", "Div", "Transpose", "Softmax"]
+    report = probe(runner=planted(tmp_path, "spoilt_readers"), operators=operators, streak=60, **PATIENT)
+    assert [limit.name for limit in report.limits] == ["Softsign-1"]
+
+
+def test_a_default_that_only_later_nodes_misread_is_written_out(tmp_path):
+    model, reports = parse("(float[2,3,4] x) => (y) { m = ReduceMax<axes = [1]>(x) y = Sub(x, m) }", 13), []
+    result = rewrite(model, on=planted(tmp_path, "misread_default"), on_report=reports.append)
+    assert [node.op_type for node in result.graph.node] == ["ReduceMax", "Sub"]
+    (limit,) = reports[0].learnt
+    assert limit.reason.startswith("ReduceMax") and "`keepdims` is not written out" in limit.reason
 
 
 @pytest.mark.slow

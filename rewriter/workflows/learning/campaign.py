@@ -36,7 +36,7 @@ from .fitting import Draw, drawn_and_fitted
 from .knowledge import Explanation, Knowledge, Worth
 from .sampling import Sample, drawn_alone, lone_nodes, some_opset
 from .scouting import LOGGER
-from .sites import Site
+from .sites import IS_IMAGE, Site
 from .sketch import MALFORMED, Sketch
 from .study import Student
 from .variations import grown, with_siblings
@@ -183,10 +183,8 @@ class Campaign:
         for sample in drawn or ():
             effects = {each.finding.effect for each in faults.explanations_at(site) if each.covers(sample.traits)}
             groups[min(effects, key=lambda effect: effect is not Effect.REFUSED, default=None)].append(sample)
-        student, loading = (
-            Student(self._bench, faults, random),
-            groups[None] + groups[Effect.WRONG][:_MAX_COVERED_SAMPLES],
-        )
+        student = Student(self._bench, faults, random)
+        loading = groups[None] + groups[Effect.WRONG][:_MAX_COVERED_SAMPLES]
         refused = groups[Effect.REFUSED][:_MAX_REFUSED_SAMPLES]
         if faults.explanations_at(site):
             has_failed = student.run(loading, apart=False, are_sought=False) + student.run(refused, apart=True)
@@ -210,9 +208,7 @@ class Campaign:
         """An operator that fails beside one neighbour is likely to beside others."""
         pairs = [each.finding for each in self._faults.explanations if each.finding.after]
         suspects = [op for each in pairs for op in (each.operators[0], each.after[0]) if op in GENERATORS]
-        suspects += ["Conv"] * (
-            1 + sum(condition.trait == "tensor.is-image" for each in pairs for condition in each.when)
-        )
+        suspects += ["Conv", *("Conv" for each in pairs if IS_IMAGE in each.when)]
         self._try_drawn(partial(network_around, operators=random.choices(suspects, k=_SUSPECTS)), random)
 
     def _try_drawn(self, draw: Draw, random: Random) -> None:

@@ -8,13 +8,12 @@ from ...targets.conditions import AFTER, Condition
 from ...targets.findings import ANY
 from ...targets.vocabulary import is_of_every_operator
 from .induction import Conjunction, Observations
-from .sites import SOURCE
+from .sites import IS_IMAGE, SOURCE
 
 # A fault is taken to be general if it shows behind so many operators, and behind this share of those that were tried.
 _SEVERAL, _GENERAL_SHARE = 3, 0.3
 _LITTLE_HARM = 1.5
 _SHOWN = 3  # Passes behind an operator, for a general limit to spare it.
-_IS_IMAGE = Condition("tensor.is-image", "==", True)
 _IS_IDLE = Condition(f"{AFTER}idle", "==", True)
 
 
@@ -25,12 +24,12 @@ def with_sources(seen: Observations, when: Conjunction, unparted: int) -> Conjun
     """
     rest = tuple(each for each in when if each.trait != SOURCE)
     failing, inside = sorted(seen.values(SOURCE, seen.where(*when) & seen.failed)), seen.where(*rest)
-    images, failures = inside & seen.where(_IS_IMAGE), seen.where(*when) & seen.failed
+    images, failures = inside & seen.where(IS_IMAGE), seen.where(*when) & seen.failed
     is_of_layout = not failures & ~images and (len(failing) > 1 or failures & unparted)
     if is_of_layout and seen.harm_of(images & ~seen.where(*when)) < _LITTLE_HARM:
-        return tuple(dict.fromkeys([*rest, _IS_IMAGE]))
+        return tuple(dict.fromkeys([*rest, IS_IMAGE]))
     is_general = len(failing) >= max(_SEVERAL, _GENERAL_SHARE * len(seen.values(SOURCE, inside)))
-    if not (is_general or (_IS_IMAGE in rest and rest == when)):
+    if not (is_general or (IS_IMAGE in rest and rest == when)):
         return (Condition(SOURCE, "in", tuple(failing)), *rest)
     passes = {op: seen.where(Condition(SOURCE, "==", op)) & inside for op in seen.values(SOURCE, inside)}
     cleared = sorted(op for op, rows in passes.items() if not rows & seen.failed and rows.bit_count() >= _SHOWN)
@@ -46,5 +45,5 @@ def as_pair(
     if any(each.relation == "in" for each in when) or not all(map(is_of_every_operator, of_source)):
         return tuple(sorted(seen.values(SOURCE, inside))), rest
     # Or else nothing could stand between the two.
-    can_be_parted = not inside & seen.failed & seen.where(_IS_IDLE) and _IS_IMAGE not in when
+    can_be_parted = not inside & seen.failed & seen.where(_IS_IDLE) and IS_IMAGE not in when
     return (ANY,), tuple(dict.fromkeys([*when, *[Condition(_IS_IDLE.trait, "==", False)] * can_be_parted]))

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from threading import Semaphore
 from typing import TypeVar
 
 import cloudpickle
@@ -24,6 +25,7 @@ LOGGER = logging.getLogger("rewriter.probe")
 
 _Result = TypeVar("_Result")
 _TIMEOUT = 60.0
+_MOST_AT_ONCE = 4  # The probe cannot take in what more would find.
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,12 @@ class Brief:
 
 
 class Scouts:
-    """Threads may share them. They work in this process, but on a base that they were sent."""
+    """Threads may share them. Only work on a base that they were sent leaves this process."""
 
     def __init__(self) -> None:
         self._hosts = HostPool(lambda: Host(OWN_RUNNERS / "calls.py", timeout=_TIMEOUT, is_trusted=True))
         self._base: Target | None = None
-        self._pickled_base = b""
+        self._pickled_base, self._turns = b"", Semaphore(_MOST_AT_ONCE)
 
     def send(self, base: Target) -> None:
         with suppress(BackendFailure, pickle.PicklingError, TypeError):  # A user's limits may hold anything.
@@ -64,6 +66,7 @@ class Scouts:
 
     def _call(self, function: Callable[[], _Result]) -> _Result:
         with (
+            self._turns,
             TemporaryDirectory(prefix="rewriter-") as folder,
             self._hosts.borrowed() as host,
             host.loaded(Path(folder, "call")) as infer,

@@ -29,6 +29,7 @@ SOURCE = f"{AFTER}operator"
 
 ANY_TENSOR = Site()
 ANY_OUTPUT = Site(OUTPUT, ANY)  # Its limits are not searched for: each place brings its cause.
+IS_IMAGE = Condition("tensor.is-image", "==", True)
 IS_READ = (Condition("tensor.shared", "==", True),)  # Optimisers tend to overlook that such a tensor is an output.
 
 

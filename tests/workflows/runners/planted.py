@@ -50,6 +50,36 @@ def lost_activation(model):
             products.add(node.output[0])
 
 
+def _read_tensors(model):
+    return {name for node in model.graph.node for name in node.input}
+
+
+def misread_default(model):
+    """The nodes behind a ReduceMax take its `keepdims` for 0, unless that is written out."""
+    for node in model.graph.node:
+        if (
+            node.op_type == "ReduceMax"
+            and attribute(node, "keepdims", None) is None
+            and node.output[0] in _read_tensors(model)
+        ):
+            raise RuntimeError("the shapes do not agree")
+
+
+def spoilt_readers(model):
+    """A Softsign is right only as the last node."""
+    for node in model.graph.node:
+        if node.op_type == "Softsign" and node.output[0] in _read_tensors(model):
+            node.op_type = "Tanh"
+
+
+def stride_pulled_upwards(model):
+    """A pool's stride is moved into whichever node comes before it."""
+    made = {name for node in model.graph.node for name in node.output}
+    for node in model.graph.node:
+        if node.op_type == "MaxPool" and max(attribute(node, "strides", [1])) > 1 and node.input[0] in made:
+            raise RuntimeError("the stride cannot be moved")
+
+
 def outputs_overwritten(model):
     """A node of one input works in place, also on what the caller still wants."""
     outputs = {value.name: value for value in model.graph.output}
