@@ -130,6 +130,13 @@ def _agreement(verification: Verification | None) -> None:
         )
 
 
+def _placement(report: CheckReport | RewriteReport) -> None:
+    for group in by_cause(report.on_cpu):
+        _say(f"  {name_group(group)}: {group[0].reason}{' `rewrite` moves this.' * group[0].mendable}")
+    if report.share_on_npu is not None:
+        _say(f"{math.floor(1000 * report.share_on_npu) / 10}% of the work is on the NPU.")
+
+
 def _fits(target: str | None, evidence: str | None) -> str:
     """Only a backend that was run is said to be fitted without more ado."""
     return f"fits {target}" + ("" if evidence == Evidence.RAN else f" as far as is {evidence} (it was not run)")
@@ -146,6 +153,7 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
         _say(f"The weakest rule used is of the class {report.exactness}")
     _agreement(report.verification)
     _notices(report.notices)
+    _placement(report)
     fits = _fits(report.target, report.evidence)
     if report.changed:
         _say(f"Wrote {output}" + (f", which {fits}" if report.target else ""), "green")
@@ -217,6 +225,7 @@ def checked(report: CheckReport, model: Path) -> None:
         _say(f"  {name_group(group)} [{first.effect}; evidence: {first.evidence}]")
         _say(f"    {first.reason} {'`rewrite` mends this.' if first.mendable else first.advice}")
     _notices(report.notices)
+    _placement(report)
     if report.blockers:
         _say("`rewriter rewrite` can make it fit." if report.mendable else "`rewriter rewrite` cannot mend all of it.")
 

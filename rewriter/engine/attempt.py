@@ -22,8 +22,9 @@ from ..targets.cost import arithmetic
 from ..targets.target import Effect, Scope
 from .checking import amendment_blocker, find_blockers
 from .editing import Pass
-from .job import Job
+from .job import MOVING, Job
 from .pipeline import Pipeline
+from .placement import placement
 from .request import ANY_BACKEND, Request
 
 LAST_RESORT = " Export the model without it, or add a rule with --rules."
@@ -66,13 +67,20 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, lowers_pa
     is_asked = bool(is_asked or job.applied or request.fixed.shapes or request.fixed.values or is_restamped)
     is_asked = is_asked or bool(amended.notices or (request.target and amended.is_obsolete))
     as_read = model if request.fixed.weights == target.ignores_overrides else None
-    if not is_asked and not (request.target and any(find_blockers(file, request.target, as_read, amended))):
+    is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
+    job.moves = target.without_the_cpu is not None and MOVING not in request.disabled
+    work_on_cpu = placement(model.graph, target).work_on_cpu if job.moves and not is_needed else 0
+    if not (is_needed or work_on_cpu):
         model.frozen.clear()
         return Outcome(job, request.fixed, None)
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
-    job.target, job.lowers_pairs = target.for_model(model.interface()), lowers_pairs
-    pipeline = Pipeline(job, job.target, own_rules, request.opset)
+    binding, job.lowers_pairs = target.for_model(model.interface()), lowers_pairs
+    job.target = (job.moves and binding.without_the_cpu) or binding
+    pipeline = Pipeline(job, binding, own_rules, request.opset)
     pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
+    is_in_vain = not is_needed and placement(model.graph, target).work_on_cpu >= work_on_cpu
+    if job.moves and (job.blockers or is_in_vain):
+        return attempt(file, replace(request, disabled=request.disabled | {MOVING}), is_asked, lowers_pairs)
     if job.blockers:
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in job.blockers])
     proto = model.to_proto()
@@ -82,9 +90,10 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, lowers_pa
         return Outcome(job, request.fixed, None, [too_large])
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
     if blockers := list(find_blockers(ModelFile(proto), target, model, Amended(proto))):
-        if job.tidied_by:
+        if job.tidied_by or job.moves:
             # Tidying keeps each node legal, but can bring together neighbours that nothing parts.
-            return attempt(file, replace(request, disabled=request.disabled | job.tidied_by), is_asked, lowers_pairs)
+            plainer = replace(request, disabled=request.disabled | job.tidied_by | {MOVING})
+            return attempt(file, plainer, is_asked, lowers_pairs)
         of_pairs = {limit.name for limit in target.limits if limit.scope is Scope.EDGE}
         may_lower = not lowers_pairs and "separate_neighbours" not in request.disabled
         if may_lower and any(blocker.limit in of_pairs for blocker in blockers):

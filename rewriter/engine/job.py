@@ -26,6 +26,7 @@ from ..targets.target import Target
 from .retyping import Retyping
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
+MOVING = "move_off_the_cpu"  # Reports and --disable name it like a rule.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
@@ -44,6 +45,7 @@ class Job:
     blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
     notices: list[str] = field(default_factory=list)
     arithmetic_before: int | None = None
+    moves: bool = False  # Whether `target` also refuses what the backend would leave to the CPU.
     lowers_pairs: bool = False  # Whether one of two neighbours is lowered where nothing can stand between them.
 
     def building(
@@ -62,7 +64,10 @@ class Job:
 
     @property
     def tidied_by(self) -> frozenset[str]:
-        return frozenset(rule.name for rule in self.rules if rule.stage == "tidy" and rule.name in self.applied)
+        """What was applied only to make the model faster."""
+        return frozenset([MOVING, *(rule.name for rule in self.rules if rule.stage == "tidy")]).intersection(
+            self.applied
+        )
 
     @cached_property
     def expansions(self) -> RuleSet:

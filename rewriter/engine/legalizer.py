@@ -28,6 +28,7 @@ from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_needed_identity
 
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
 _MAX_PRICED_NODES = 400
+_NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken to be quicker there than on the CPU.
 # A node that has no lowering on one path may have one on another. After so many such nodes, that is no longer tried.
 _PATIENCE = 300
 _MAX_ROUNDS = 2  # In which a rule is used on what other rules have made of its own result.
@@ -68,6 +69,25 @@ class Legalizer:
                 if not is_just_built and self._target.refusal(node) and not self._spell_out(node):
                     self._replace(node, graph)
 
+    def run_where_it_pays(self, graph: Graph) -> int:
+        """For a target that refuses more than it has to. Tells how many nodes it replaced."""
+        graph.forget_facts()
+        hopeless, replaced, start = set[Hashable](), 0, next_serial()
+        with self._job.building(graph, self._accept):
+            for node in counted("moving", sweep(graph)):
+                if node.serial > start or not self._target.refusal(node) or (key := fingerprint(node)) in hopeless:
+                    continue
+                self._begin(node, _MAX_PRICED_NODES)
+                try:
+                    first, results = next_serial(), self._lower(node)
+                    require(sum(map(cost, nodes_behind(results, first))) <= _NPU_ADVANTAGE * cost(node))
+                except (Declined, _TooManyNodes):
+                    hopeless.add(key)
+                else:
+                    self._splice(node, results, graph)
+                    replaced += 1
+        return replaced
+
     def part_neighbours(self, graph: Graph) -> bool:
         """Lowers one of each pair that nothing can stand between. Tells whether it did."""
         added = self._added
@@ -107,9 +127,18 @@ class Legalizer:
         self._job.applied.update([] if node.is_verbatim else ["spell_out_defaults"])
         return not node.is_verbatim
 
-    def _replace(self, node: Node, graph: Graph) -> None:
-        self._used, self._budget, self._is_exact = [], MAX_NODES, any(map(must_be_exact, node.outputs))
+    def _begin(self, node: Node, budget: int) -> None:
+        self._used, self._budget, self._is_exact = [], budget, any(map(must_be_exact, node.outputs))
         self._dead_ends, self._failures = {}, 0
+
+    def _splice(self, node: Node, results: Sequence[Value | None], graph: Graph) -> None:
+        for added in graph.replace(node, results):
+            added.lineage = (*node.lineage, node.op)
+            self._added += 1
+        self._job.record(self._used)
+
+    def _replace(self, node: Node, graph: Graph) -> None:
+        self._begin(node, MAX_NODES)
         try:
             require(len(node.lineage) < MAX_RULE_DEPTH, "its replacement is refused in turn")
             require(self._added < MAX_GRAPH_NODES, f"the graph is past the limit of {MAX_GRAPH_NODES:,} nodes")
@@ -121,10 +150,7 @@ class Legalizer:
                 f"it would take more than the limit of {MAX_NODES:,} nodes"
             )
         else:
-            for added in graph.replace(node, results):
-                added.lineage = (*node.lineage, node.op)
-                self._added += 1
-            self._job.record(self._used)
+            self._splice(node, results, graph)
 
     def _accept(self, node: Node) -> Sequence[Value | None]:
         self._budget -= 1

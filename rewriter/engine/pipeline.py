@@ -19,7 +19,7 @@ from ..targets.cost import arithmetic, cost
 from ..targets.target import Scope, Target
 from .checking import refused_nodes
 from .editing import Pass
-from .job import Job
+from .job import MOVING, Job
 from .legalizer import Legalizer
 
 _CHECKS = ("bound_integers", "flag_rounded_integers")  # Passes that change nothing, and may decline the model.
@@ -32,7 +32,9 @@ class Pipeline:
         self._simplifications = job.rules_of("simplify")
         self._preparations = job.rules_of("simplify", "prepare")
         self._tidying = job.rules_of("simplify", "tidy")
-        self._legalizer = Legalizer(job, target, job.rules_of("expand", "simplify", "lower", "fallback"))
+        self._legalizer = Legalizer(job, target, lowerings := job.rules_of("expand", "simplify", "lower", "fallback"))
+        # The job's target is the stricter one where nodes are to be moved off the CPU.
+        self._mover = Legalizer(job, job.target, lowerings) if job.target and job.moves else None
 
     def normalize(self, graph: Graph) -> None:
         self._run_passes(graph, "inline_functions", "fold_constants")
@@ -55,8 +57,10 @@ class Pipeline:
             job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
         self._give_outputs_a_node(graph)
         self._run_passes(graph, "bound_integers")
+        self._move_off_the_cpu(graph)
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
+            self._move_off_the_cpu(graph)
             job.apply_everywhere(graph, self._tidying if tidies else self._simplifications, keep_legal=True)
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
@@ -75,6 +79,10 @@ class Pipeline:
             move(node, graph.opset)
         self._legalizer.run(graph)
         return self._is_legal(graph)
+
+    def _move_off_the_cpu(self, graph: Graph) -> None:
+        if self._mover and (count := self._mover.run_where_it_pays(graph)):
+            self._job.applied[MOVING] += count
 
     def _give_outputs_a_node(self, graph: Graph) -> None:
         """A weight that cannot be an output gets an Identity, which rules can then lower."""
@@ -98,7 +106,7 @@ class Pipeline:
         named, near = {op for part in inner for op in part.operators}, {node}
         for _ in range(len(inner) + 1):  # One step further than the pattern, where a rule follows a chain.
             near |= {v.producer for each in near for v in each.inputs if v.producer and v.producer.op in named}
-        return any(map(self._target.refusal, near))
+        return any(map(self._job.is_refused, near))
 
     def _run_passes(self, graph: Graph, *names: str) -> None:
         for name in names:

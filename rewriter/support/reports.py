@@ -19,7 +19,7 @@ class Blocker:
     output: str
     limit: str
     reason: str
-    effect: str  # "silently wrong", "refused" or "not shown to work"
+    effect: str  # "silently wrong", "refused" or "not shown to work"; or "left to the CPU", which blocks nothing
     evidence: str  # "ran", "documented", "reported" or "inferred"
     advice: str = ""  # Why no rule helps, and what to try.
     mendable: bool = False
@@ -61,6 +61,8 @@ class CheckReport:
     mendable: bool  # Whether `rewrite` can make it fit.
     blockers: tuple[Blocker, ...]
     notices: tuple[str, ...]
+    on_cpu: tuple[Blocker, ...] = ()  # For a model that fits: the nodes that work, but not on the NPU.
+    share_on_npu: float | None = None  # Of its work. None for a target that leaves nothing to the CPU.
 
     def __bool__(self) -> bool:
         return self.fits
@@ -144,6 +146,8 @@ class RewriteReport:
     notices: tuple[str, ...]
     verification: Verification | None
     learnt: tuple[LearntLimit, ...] = ()  # With `on`: the limits that this model ran into.
+    on_cpu: tuple[Blocker, ...] = ()  # The result's nodes that work, but not on the NPU.
+    share_on_npu: float | None = None  # Of the result's work. None for a target that leaves nothing to the CPU.
 
 
 @dataclass(frozen=True)

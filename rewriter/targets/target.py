@@ -191,14 +191,25 @@ class Target:
     def notices(self, model: onnx.ModelProto) -> list[str]:
         return [*filter(None, [self.caveat, self._unchecked(model), self._on_cpu(model)]), *self.advice(model)]
 
+    @cached_property
+    def without_the_cpu(self) -> Target | None:
+        """The same, but refusing what it would leave to the CPU. None if there is no such limit."""
+        binding = [replace(x, effect=Effect.REFUSED) if x.effect is Effect.CPU else x for x in self.limits]
+        return replace(self, limits=tuple(binding)) if any(x.effect is Effect.CPU for x in self.limits) else None
+
+    @cached_property
+    def _of_the_cpu(self) -> Target:
+        soft = (replace(limit, effect=Effect.REFUSED) for limit in self.limits if limit.effect is Effect.CPU)
+        return Target(self.name, limits=tuple(soft))
+
+    def sends_to_cpu(self, node: Node) -> Limit | None:
+        pairs = (self._of_the_cpu.exceeded(Scope.EDGE, value, node) for value in node.inputs)
+        found = self._of_the_cpu.exceeded(Scope.NODE, node) or next(filter(None, pairs), None)
+        return found and replace(found, effect=Effect.CPU)
+
     def _on_cpu(self, model: onnx.ModelProto) -> str:
-        if not (soft := [replace(x, effect=Effect.REFUSED) for x in self.limits if x.effect is Effect.CPU]):
-            return ""
-        strict = Target(self.name, limits=tuple(soft))
         counts = Counter(
-            node.op
-            for node in read_graph(model)
-            if strict.exceeded(Scope.NODE, node) or any(strict.exceeded(Scope.EDGE, x, node) for x in node.inputs)
+            node.op for node in (read_graph(model) if self.without_the_cpu else ()) if self.sends_to_cpu(node)
         )
         listed = ", ".join(f"{count} {printable(op)}" for op, count in counts.most_common())
         return f"These nodes are left to the CPU: {listed}." if counts else ""

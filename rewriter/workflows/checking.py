@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
+from ..engine.placement import placement_in
 from ..engine.request import Request
 from ..protos.files import ModelFile
 from ..support.reports import CheckReport
@@ -17,7 +18,11 @@ def check_file(file: ModelFile, request: Request) -> CheckReport:
     assert target
     blockers = list(find_blockers(file, target))
     if not blockers:
-        return CheckReport(target.name, str(target.evidence), True, True, (), tuple(target.notices(file.proto)))
+        placed, notices = placement_in(file.proto, target), tuple(target.notices(file.proto))
+        moved = fit(file, request).proto if placed.on_cpu else None
+        staying = {each.output for each in placement_in(moved, target).on_cpu} if moved else None
+        on_cpu = tuple(replace(x, mendable=staying is not None and x.output not in staying) for x in placed.on_cpu)
+        return CheckReport(target.name, str(target.evidence), True, True, (), notices, on_cpu, placed.share_on_npu)
     remaining = fit(file, request).blockers
     lasting = {blocker.output or blocker.limit: blocker for blocker in remaining}
     advised = [

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..engine.job import MOVING
 from ..engine.request import ANY_BACKEND, Request
 from ..engine.retyping import RETYPINGS
 from ..ir.inputs import read_fixed_inputs
@@ -34,7 +35,7 @@ def read_request(
     steps = list(dict.fromkeys([*read_steps(rules), *installed_steps()]))
     brought = steps_for(backend) if backend else []
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
-    for name in sorted(disabled.difference(RETYPINGS)):
+    for name in sorted(disabled.difference(RETYPINGS, [MOVING])):
         named(name, [*steps, *brought, *builtin_rules(), *builtin_passes()])
     try:
         fixed = read_fixed_inputs(file.proto, input_shapes, input_values)

@@ -13,6 +13,7 @@ import onnx
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
+from ..engine.placement import placement_in
 from ..engine.request import ANY_BACKEND, Request
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile, file_format
@@ -78,6 +79,7 @@ def fit_file(
         if not verification and is_quantized(file.proto):
             outcome.job.exactness = Exactness.APPROXIMATE
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
+    placed = placement_in(result, target)
     report = RewriteReport(
         target=target.name if target else None,
         evidence=str(target.evidence) if target else None,
@@ -90,6 +92,8 @@ def fit_file(
         exactness=str(outcome.job.exactness),
         notices=with_warning_last([*notices, *(target or ANY_BACKEND).notices(result)]),
         verification=verification,
+        on_cpu=placed.on_cpu,
+        share_on_npu=placed.share_on_npu,
     )
     return Fitted(replace(file, proto=result), report, keeps_external_data(file, target), untidied)
 
