@@ -35,7 +35,7 @@ def _require_smooth(*values: Value) -> None:
 def _along(data: Array, x: Value, axis: int) -> Array:
     """One entry for each place along the axis, which must be the only one along which the data varies."""
     shape = (1,) * (x.rank - data.ndim) + data.shape
-    require(data.size == shape[axis])
+    require(x.rank and data.size == shape[axis])
     return np.broadcast_to(data.ravel(), int(x.shape[axis]))
 
 

@@ -1,5 +1,7 @@
 """What makes the output cheap to run, and what it has to leave alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -71,3 +73,11 @@ def test_a_fold_whose_rounding_shows_is_taken_back():
     for verify in (False, True):
         rewrite(shows_rounding(), "opencv-4.5", verify=verify, on_report=reports.append)
     assert ["merge_steps" in report.applied for report in reports] == [True, False] and reports[1].verification
+
+
+def test_a_product_of_two_vectors_has_no_channels_to_fold_into():
+    model = parse(
+        "(float[4] x) => (y) <float[4] w = {?}, float c = {3}> { p = MatMul(x, w) q = Mul(p, c) y = Abs(q) }", 13
+    )
+    target = find_target("onnxruntime-1.17").extended("without Abs", refuse=["Abs"])
+    assert "Abs" not in operators(rewrite(model, replace(target, limits=())))
