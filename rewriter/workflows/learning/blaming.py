@@ -91,12 +91,11 @@ class Blamer:
         if pairs and pairs[0].site.operator == NOTHING:
             return sketch, pairs[0]
         nodes = [place for place in places if place.site.is_node]
+        if culprit := node_with_misread_default(sketch, self._bench, self._knowledge):
+            return sketch, culprit
         if len(nodes) == 1 and not self._parted(sketch, pairs, _OFTEN_DROPPED)[0]:
             return sketch, nodes[0]
-        if culprit := len(nodes) > 1 and (
-            node_that_overruns(sketch, self._knowledge)
-            or node_with_misread_default(sketch, self._bench, self._knowledge)
-        ):
+        if culprit := node_that_overruns(sketch, self._knowledge):
             return sketch, culprit
         read = [value for value in sketch.graph.outputs if value.producer and value.readers]
         overlooked = [Place(ANY_OUTPUT, tensor=value, cause=IS_READ) for value in read if self._overlooks_outputs()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Container, Sequence, Sized
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -28,13 +28,14 @@ from ...drawing.models import (
 from ...drawing.net import Case
 from ...drawing.registry import GENERATORS
 from ...support.errors import UsageError
+from ...targets.findings import ANY
 from ...targets.target import Effect
 from .appeals import Appeals
 from .bench import OutOfTime
 from .examining import Examiner
 from .fitting import Draw, drawn_and_fitted
 from .knowledge import Explanation, Knowledge, Worth
-from .sampling import Sample, drawn_alone, lone_nodes, some_opset
+from .sampling import Sample, drawn_alone, fresh_samples, some_opset
 from .scouting import LOGGER
 from .sites import IS_IMAGE, Site
 from .sketch import MALFORMED, Sketch
@@ -60,23 +61,24 @@ class Campaign:
         self._operators, self._appeals = list(operators) or drawable_operators(), Appeals(examiner)
         self._sweep = deque(self._operators)
         self._hunches: deque[Sketch] = deque()  # Like a fault that is known, but of another operator.
-        self._frequencies, self._sampled = Counter[str](), Counter[str]()  # Of operators: in networks, and alone.
+        self._frequencies, self._sampled = Counter[str](), Counter[Site]()  # Operators in networks, and sites alone.
         self._challenged: set[Site] = set()  # Those that some thread is at.
         self._lock, self._spent = Lock(), defaultdict[_Activity, float](float)
         self._running: list[tuple[_Activity, float]] = []  # With when each began.
         self._draw_network: Draw = partial(network_of, operators=[*operators, "Relu"]) if operators else network
         # Of the time, at the start and at the end. A fault of one node costs far less to find alone than in a network.
         self._shares: dict[_Activity, tuple[float, float]] = {
-            self._challenge: (20, 16),
-            self._try_network: (5, 80),
-            self._try_samples: (50, 0),
+            self._challenge: (18, 14),
+            self._try_network: (5, 60),
+            self._try_samples: (45, 0),
+            partial(self._try_samples, after=ANY): (6, 40),
             self._try_single: (2, 2),
             self._try_large: (3, 3),
             self._try_hunch: (2, 2),
         }
         if not operators:
             self._shares |= {partial(self._try_drawn, draw): (n, n) for draw, n in _OTHER_NETWORKS.items()}
-            self._shares[self._try_suspects] = (0.1, 30)
+            self._shares[self._try_suspects] = (0.1, 14)
 
     @property
     def elapsed(self) -> float:
@@ -165,20 +167,28 @@ class Campaign:
         if case := self._single(random.choice(self._operators), random, TYPES):
             self._examiner.examine(case.model, case.feeds, random)
 
-    def _try_samples(self, random: Random) -> None:
-        """Of the operator in which a fault that is still unknown would cost most networks."""
-        faults = self._faults
+    def _risk(self, site: Site, alike: Container[str]) -> float:
+        """How many faults may still be unknown there, roughly. Those `alike` share a limit with another operator."""
+        faults, node = self._faults, Site(site.operator)
+        if any(not (each.when or each.finding.unless) for each in faults.explanations_at(node)):
+            return 0.03 * site.is_node
+        limits = len(faults.explanations_at(site)) + (site.operator in alike)
+        return (1 if site.is_node else 0.4) + 2 * limits + 3 * faults.records[site].recent_surprises
 
-        def promise(op: str) -> float:
-            record = faults.records[Site(op)]
-            is_refused = any(not (each.when or each.finding.unless) for each in record.explanations)
-            risk = 0.03 if is_refused else 1 + 2 * len(record.explanations) + 3 * record.recent_surprises
-            return self._weight(Site(op)) * risk / (self._sampled[op] + 4) ** 2
-
+    def _try_samples(self, random: Random, after: str = "") -> None:
+        """Of the site at which a fault that is still unknown would cost most networks."""
+        faults, sites = self._faults, [Site(op, after) for op in self._operators]
+        alike = {
+            op for each in faults.explanations if each.finding.after and after for op in each.finding.operators[1:]
+        }
         with self._lock, faults.lock:
-            site = Site(op := max(self._operators, key=promise))
-            self._sampled[op] += (count := min(_MAX_SAMPLES, self._sampled[op] + 6))
-        drawn = self._bench.scouts.run(partial(lone_nodes, op=op, count=count), faults.brief_without(site), random)
+            site = max(
+                sites, key=lambda each: self._weight(each) * self._risk(each, alike) / (self._sampled[each] + 4) ** 2
+            )
+            self._sampled[site] += (count := min(_MAX_SAMPLES, self._sampled[site] + 6))
+        drawn = self._bench.scouts.run(
+            partial(fresh_samples, site=site, count=count), faults.brief_without(site), random
+        )
         groups: dict[Effect | None, list[Sample]] = defaultdict(list)  # By what the limits expect of them.
         for sample in drawn or ():
             effects = {each.finding.effect for each in faults.explanations_at(site) if each.covers(sample.traits)}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 
 import networkx
+from onnx import AttributeProto
 
 from ...ir.spelling import spell
 from ...targets.conditions import Condition
@@ -18,36 +20,40 @@ from .knowledge import Knowledge
 from .sampling import Sample
 from .sites import SOURCE, Place, Site, places_in
 from .sketch import MALFORMED, Sketch
-from .trials import trials
 
 _MANY_READERS = 3
 _RARE_FORM = 0.3  # Of an operator's passes.
 _MOST_READERS = 0.15  # Of those that were seen behind an operator.
 _MAX_DEFAULTS = 10
 
+_Default = tuple[int, Place, AttributeProto]  # With its node's index.
+
 
 def node_with_misread_default(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> Place | None:
     """One that is right once an attribute is written out."""
-    found = list(_with_one_default_written(sketch))[:_MAX_DEFAULTS]
-    verdicts = bench.verdicts(trials([(each.model, each.feeds) for each, _ in found]), apart=True)
-    cures = [place for (_, place), x in zip(found, verdicts, strict=True) if knowledge.has_failed(x) is False]
-    return cures[0] if len(cures) == 1 else None  # A fault that any change hides is one of memory.
+
+    def is_right(defaults: Sequence[_Default]) -> bool:
+        nodes = deepcopy(sketch.nodes)
+        for index, _, attribute in defaults:
+            nodes[index].attribute.append(attribute)
+        spelt = replace(sketch, nodes=nodes)
+        return spelt.is_valid and knowledge.has_failed(bench.verdict(spelt)) is False
+
+    defaults = list(_defaults_in(sketch))
+    cures = [each for each in defaults[:_MAX_DEFAULTS] if is_right([each])] if defaults and is_right(defaults) else []
+    if len(cures) != 1:  # A fault that any change hides is one of memory.
+        return None
+    ((_, place, attribute),) = cures
+    return replace(place, cause=(Condition(f"{attribute.name}.written", "==", False),))
 
 
-def _with_one_default_written(sketch: Sketch) -> Iterator[tuple[Sketch, Place]]:
+def _defaults_in(sketch: Sketch) -> Iterator[_Default]:
     places = {place.names[0]: place for place in places_in(sketch.graph) if place.site.is_node}
     for index, proto in enumerate(sketch.nodes):
-        if not ((place := places.get(proto.output[0])) and place.node):
-            continue
-        try:
-            attributes = spell(place.node, sketch.opset).to_proto([], []).attribute
-        except MALFORMED:
-            continue
-        for attribute in (each for each in attributes if not place.node.writes(each.name)):
-            (spelt := deepcopy(proto)).attribute.append(attribute)
-            changed = replace(sketch, nodes=(*sketch.nodes[:index], spelt, *sketch.nodes[index + 1 :]))
-            if changed.is_valid:
-                yield changed, replace(place, cause=(Condition(f"{attribute.name}.written", "==", False),))
+        if (place := places.get(proto.output[0])) and place.node:
+            with suppress(*MALFORMED):
+                attributes = spell(place.node, sketch.opset).to_proto([], []).attribute
+                yield from ((index, place, each) for each in attributes if not place.node.writes(each.name))
 
 
 def node_that_overruns(sketch: Sketch, knowledge: Knowledge) -> Place | None:
@@ -62,11 +68,12 @@ def node_that_overruns(sketch: Sketch, knowledge: Knowledge) -> Place | None:
     )
 
     def suspicion(place: Place) -> float:
-        seen = knowledge.records[place.site].seen
-        return seen.failed.bit_count() / (len(seen) + 10)
+        record = knowledge.records[place.site]
+        return sum(len(each.sketch.nodes) == 1 for each in record.failures) / (len(record.seen) + 10)
 
     with knowledge.lock:
-        return None if networkx.is_connected(joints) else max(nodes, key=suspicion)
+        likeliest = max(nodes, key=suspicion)
+        return likeliest if suspicion(likeliest) and not networkx.is_connected(joints) else None
 
 
 def blame_the_source(op: str, knowledge: Knowledge) -> None:
@@ -80,7 +87,7 @@ def blame_the_source(op: str, knowledge: Knowledge) -> None:
         makers = {each: each.sketch.values[each.sample.names[1]].producer for each in pairs}
         samples = {each: Sample.at(each.sketch, Place(Site(op), node)) for each, node in makers.items()}
         cause = _rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()])
-        is_partable = any(not each.through for each in pairs)
+        is_partable = 2 * sum(not each.through for each in pairs) > len(pairs)
         if cause or (not is_partable and readers >= _MOST_READERS * sum(op in each.sources for each in records)):
             for pair, sample in samples.items():
                 knowledge.note_failure_of(sample, pair.verdict, was_sought=True).cause = cause

@@ -173,6 +173,8 @@ class Knowledge:
             record = self.records[sample.site]
             record.surprises += [len(record.seen)] * (not (was_sought or self.covers(sample.site, sample.traits)))
             failure = Failure(replace(sample, trial=None), verdict, record.seen.add(sample.traits, has_failed=True))
+            # Unless it is found out, what did not part the site's last pair is taken not to part this one.
+            failure.through = record.failures[-1].through if record.failures else ()
             record.failures.append(failure)
             for site, _ in sample.nodes:
                 self.records[site].pairs.add(sample.site)

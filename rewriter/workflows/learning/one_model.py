@@ -27,7 +27,6 @@ from ..rewriting import Fitted, fit_file
 from ..verifying import reference_beside, verify_on_backend
 from .bench import Bench
 from .knowledge import Failure, Knowledge, Worth
-from .precision import FLOAT32
 from .probe import summary_of
 from .profile import Profile
 from .sites import Describer, places_in
@@ -154,7 +153,7 @@ class _Loop:
                     return True
             problem = f": {verdict.message}" if verdict else ""
             raise VerificationError(f"{file.label} fails on {bench.name}, and no limit explains it{problem}")
-        if bench.precision is FLOAT32 and not self._is_steady(candidate, reference):
+        if bench.precision.is_full and not self._is_steady(candidate, reference):
             raise VerificationError(f"{file.label} gives other answers each time that it runs on {bench.name}")
         return False
 

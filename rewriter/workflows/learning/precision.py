@@ -32,6 +32,11 @@ class Precision:
     step: float  # A generous rounding error of one tensor.
     is_relative: bool  # Whether that is a share of each element, or of the tensor's largest.
     floor: float  # What always passes, as a share of an output's largest value.
+    convolution_step: float = 0.0  # Winograd's method rounds more coarsely, and by a share of the largest result.
+
+    @property
+    def is_full(self) -> bool:
+        return self.name == FLOAT32.name
 
     def is_close(self, got: Array, wanted: Array, spread: Array | float = 0.0) -> bool:
         if got.shape != wanted.shape:
@@ -40,13 +45,13 @@ class Precision:
         allowed = _HEADROOM * (spread + np.mean(spread))
         if wanted.dtype.kind == "f":
             allowed += tolerance_for(wanted.dtype) * channel_scale(wanted.astype(float)) + self.floor * _largest(wanted)
-        elif self is FLOAT32 or not np.any(spread):
+        elif self.is_full or not np.any(spread):
             return bool((got == wanted).all() or (np.any(spread) and (absolute <= _HEADROOM * spread).all()))
         return bool((absolute <= allowed).all())
 
     def spreads(self, model: onnx.ModelProto, feed: Feed, wanted: Sequence[Array]) -> list[Array]:
         """For each element of each output, the most that rounding moves it in a few tries."""
-        noisy, tensors = _with_noise(model)
+        noisy, tensors, convolved = _with_noise(model)
         spreads, rng = [np.zeros(np.shape(output)) for output in wanted], np.random.default_rng(0)
 
         def outputs(noises: Sequence[Sequence[Any]]) -> list[list[Array]]:
@@ -56,9 +61,12 @@ class Precision:
             return all_on_runtime([(noisy, [feed | each for each in given])])[0] or []  # Noise can spoil an index.
 
         for clean in outputs([[0] * len(tensors)]):
-            sizes = list(map(self._size, clean[len(wanted) :]))
+            sizes = [
+                self.step * self._size(tensor) + self.convolution_step * _largest(tensor) * (name in convolved)
+                for name, tensor in zip(tensors, clean[len(wanted) :], strict=True)
+            ]
             for signs in _SIGNS:
-                noise = [rng.choice(signs, np.shape(size)) * self.step * size for size in sizes]
+                noise = [rng.choice(signs, np.shape(size)) * size for size in sizes]
                 for moved in outputs([noise, [-x for x in noise]]):  # One of the two crosses a threshold that is near.
                     for spread, result, output in zip(spreads, moved, wanted, strict=False):
                         if result.shape == output.shape:
@@ -70,7 +78,7 @@ class Precision:
         if got.shape != wanted.shape:
             return True
         absolute, shares = errors(where_defined(got, wanted, pools_maxima=False), wanted)
-        return self is FLOAT32 and bool(((absolute > _FAR) & (shares > _FAR)).sum() > max(1, wanted.size / 20))
+        return self.is_full and bool(((absolute > _FAR) & (shares > _FAR)).sum() > max(1, wanted.size / 20))
 
     def _size(self, tensor: Array) -> Array:
         sizes = np.abs(np.nan_to_num(tensor, posinf=0, neginf=0))
@@ -99,12 +107,16 @@ def precision_of(plain_errors: Iterable[float]) -> Precision:
     return next(precision for precision in _FINEST_FIRST if (shown[-2:] or [0])[0] <= precision.plain_error)
 
 
-def _with_noise(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, np.dtype[np.floating]]]:
-    """With a further input that is added to each float tensor, and a further output that shows the tensor."""
+def _with_noise(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, np.dtype[np.floating]], set[str]]:
+    """With a further input that is added to each float tensor, and a further output that shows the tensor.
+
+    It also gives those inputs with their types, and the ones among them that follow a convolution.
+    """
     graph, noisy = read_graph(model), without_declarations(model)
     live = [value for value in (*graph.inputs, *(x for node in graph for x in node.outputs)) if not value.is_constant]
     types = {value.name: value.dtype for value in live if getattr(value.known_dtype, "kind", "") == "f"}
     names, nodes, tensors = Names(noisy.graph), deepcopy(noisy.graph.node[:]), {}
+    convolved = set[str]()
     del noisy.graph.node[:]
 
     def add_noise(clean: str, result: str, dtype: np.dtype[np.floating]) -> None:
@@ -123,4 +135,5 @@ def _with_noise(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, np.d
         noisy.graph.node.append(node)
         for name, source in clean.items():
             add_noise(source, name, types[name])
-    return noisy, tensors
+            convolved.update([noisy.graph.input[-1].name] if node.op_type.startswith("Conv") else [])
+    return noisy, tensors, convolved

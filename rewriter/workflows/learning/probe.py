@@ -22,7 +22,6 @@ from ...targets.target import operator_named
 from .bench import Bench, Unsteady
 from .campaign import Campaign
 from .examining import Examiner
-from .precision import FLOAT32
 from .profile import Profile, tried_in, working_operators
 from .scouting import LOGGER
 from .sites import ANY_TENSOR
@@ -142,7 +141,7 @@ def _report(profile: Profile, examiner: Examiner, campaign: Campaign, is_finishe
     notices = [f"Never tried, so taken not to work: {', '.join(untried)}."] * (
         profile.lists_operators and bool(untried)
     )
-    if bench.precision is not FLOAT32:
+    if not bench.precision.is_full:
         notices.append(f"It computes in {bench.precision.name}, so a fault as small as such rounding goes unseen.")
     if examiner.unexplained:
         notices.append(f"{examiner.unexplained} failures did not come again, so no limit covers them.")

@@ -76,20 +76,30 @@ def drawn_alone(op: str, opset: int, random: Random) -> Sketch | None:
     return sketch if case and (sketch := Sketch.of(case.model, case.feeds)).is_valid else None
 
 
-def lone_nodes(target: Target, random: Random, op: str, count: int) -> list[Sample]:
-    """A network holds too few of any but the commonest operators. At times they are written as the engine would."""
+def fresh_samples(target: Target, random: Random, site: Site, count: int) -> list[Sample]:
+    """Of a node, alone or behind some other. A network holds too few of any but the commonest."""
 
-    def sketches() -> Iterator[Sketch | None]:
-        for start in range(0, count, _ALIKE):
-            usual = target.preferred_opsets[0]
-            is_respelt = bool(usual and signature(op, usual)) and random.random() < _SHARE_RESPELT
-            opset = usual if usual and is_respelt else some_opset(op, target, random)
-            for _ in range(min(_ALIKE, count - start)):
-                with suppress(*MALFORMED):
-                    sketch = drawn_alone(op, opset, random)
-                    yield usable(respelt(sketch, opset)) if sketch and is_respelt else sketch
+    def drawn() -> Iterator[Sample]:
+        for sketch in _lone_nodes(site.operator, count, target, random):
+            with suppress(*MALFORMED):
+                names = sketch.nodes[0].output[0], random.choice(list(sketch.inputs)) if site.after else ""
+                whole = usable(with_other_source(sketch, names[1], random)) if site.after else sketch
+                yield from samples_of([whole], site, names, target)
 
-    return with_trials(samples_of(sketches(), Site(op), ("", ""), target))
+    return with_trials(drawn())
+
+
+def _lone_nodes(op: str, count: int, target: Target, random: Random) -> Iterator[Sketch]:
+    """At times they are written as the engine would write them."""
+    for start in range(0, count, _ALIKE):
+        usual = target.preferred_opsets[0]
+        is_respelt = bool(usual and signature(op, usual)) and random.random() < _SHARE_RESPELT
+        opset = usual if usual and is_respelt else some_opset(op, target, random)
+        for _ in range(min(_ALIKE, count - start)):
+            with suppress(*MALFORMED):
+                sketch = drawn_alone(op, opset, random)
+                if sketch := usable(respelt(sketch, opset)) if sketch and is_respelt else sketch:
+                    yield sketch
 
 
 def variants(target: Target, random: Random, site: Site, parents: Sequence[tuple[Sketch, Names]]) -> list[Sample]:

@@ -17,12 +17,7 @@ from .sketch import Sketch
 def with_other_source(sketch: Sketch, name: str, random: Random) -> Sketch | None:
     """That tensor comes from another operator."""
     value = sketch.values[name]
-    if (
-        value.known_dtype != np.float32
-        or not value.is_static
-        or not (maker := value.producer)
-        or any(sketch.free.values())
-    ):
+    if value.known_dtype != np.float32 or not value.is_static or any(sketch.free.values()):
         return None
     if not (case := source_of(random, list(value.sizes), sketch.opset)):
         return None
@@ -30,12 +25,12 @@ def with_other_source(sketch: Sketch, name: str, random: Random) -> Sketch | Non
     feeds = [{prefix + fed: array for fed, array in feed.items()} for feed in case.feeds * runs][:runs]
     source = Sketch.of(onnx.compose.add_prefix(case.model, prefix), feeds)
     (last := deepcopy(source.nodes[-1])).output[0] = name
-    later = [node for node in sketch.nodes if maker.output.name not in node.output]
+    later = [node for node in sketch.nodes if name not in node.output]
     return _without_dead_nodes(
         replace(
             sketch,
             nodes=(*source.nodes[:-1], last, *later),
-            inputs={**source.inputs, **sketch.inputs},
+            inputs={fed: arrays for fed, arrays in {**source.inputs, **sketch.inputs}.items() if fed != name},
             constants={**source.constants, **sketch.constants},
         )
     )

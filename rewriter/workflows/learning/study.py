@@ -164,9 +164,22 @@ class Student:
                 if not (again := self.sampled([sample], apart=True)):
                     continue
                 verdict = again[0][1]
+            if verdict.was_alone and sample.site.after == ANY and self._fails_in_one_node(sample):
+                continue
             self._knowledge.note_failure_of(sample, verdict, are_sought)
             failing.append(sample)
         return failing
+
+    def _fails_in_one_node(self, pair: Sample) -> bool:
+        """Whether a failure that no limit covers is that of the second node alone. If so, it is noted there."""
+        knowledge, sketch = self._knowledge, pair.sketch
+        if knowledge.covers(pair.site, pair.traits):
+            return False
+        alone = sketch.part([index for index, node in enumerate(sketch.nodes) if node.output[0] == pair.names[0]])
+        failing = self.tried([alone]) if alone else []
+        for each in failing:
+            self.learn_from(*each)
+        return bool(failing)
 
     def _refutes(self, lead: Failure, guess: Sequence[Condition], candidates: Sequence[Sample]) -> bool:
         """Within the guess, those most unlike its failures. Beside it, the nearest, which isolate a condition.

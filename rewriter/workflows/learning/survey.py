@@ -29,6 +29,7 @@ _FIRST_OPSETS = (13, 11, 17, 9, 21, 7)
 # What has to be rewritten anyway goes to one opset, whose faults are then known best.
 _PREFERRED_OPSETS = (17, None, 13, 11)
 _FIRST_LAYERS = 3  # If none of them works at an opset, the rest are not tried there.
+_COARSEST_CONVOLUTION = 1e-3  # A larger error is a fault.
 _LEAST_TIMEOUT = 5.0
 _PATIENCE = 50  # A small model that takes so many times as long as a plain one has hung.
 
@@ -76,13 +77,19 @@ def header(opset: int, ir: int | None = None) -> onnx.ModelProto:
     return model
 
 
-def _plain_layer(op: str, opset: int, ir: int | None = None) -> Sketch:
+def _plain_layer(op: str, opset: int, ir: int | None = None, shapes: Sequence[tuple[int, ...]] = ()) -> Sketch:
     rng = np.random.default_rng(0)
-    x, *weights = (rng.standard_normal(shape).astype(np.float32) for shape in _PLAIN_LAYERS[op])
+    x, *weights = (rng.standard_normal(shape).astype(np.float32) for shape in shapes or _PLAIN_LAYERS[op])
     constants = {f"w{place}": data for place, data in enumerate(weights)}
     node = helper.make_node(op, ["x", *constants], ["y"])
     if op == "Conv":
-        window = {"kernel_shape": [1, 1], "strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1}
+        window = {
+            "kernel_shape": weights[0].shape[2:],
+            "strides": [1, 1],
+            "dilations": [1, 1],
+            "pads": [0] * 4,
+            "group": 1,
+        }
         node.attribute.extend(helper.make_attribute(name, value) for name, value in window.items())
     return Sketch(header(opset, ir), (node,), {"x": [x]}, ("y",), constants)
 
@@ -123,6 +130,15 @@ def calibrate(bench: Bench) -> tuple[int, list[str]]:
     raise UsageError(f"{bench.name} fails on everything, so the runner may be at fault. {complaints[0]}")
 
 
+def _convolution_step(bench: Bench, opset: int) -> float:
+    errors = [0.0]
+    for kernel in (3, 5, 7):
+        with suppress(BackendFailure):
+            layer = _plain_layer("Conv", opset, shapes=((1, 16, 24, 24), (32, 16, kernel, kernel), (32,)))
+            errors.append(plain_error(*_run(bench, layer)))
+    return max(error for error in errors if error <= _COARSEST_CONVOLUTION)
+
+
 def survey(bench: Bench, shortens_timeout: bool = False) -> Files:
     start, runs = time.monotonic(), bench.runs
     usual, working = calibrate(bench)
@@ -130,6 +146,8 @@ def survey(bench: Bench, shortens_timeout: bool = False) -> Files:
         patience = _PATIENCE * (time.monotonic() - start) / (bench.runs - runs)
         bench.timeout = min(bench.timeout, max(_LEAST_TIMEOUT, patience))
 
+    if bench.precision.is_full:
+        bench.precision = replace(bench.precision, convolution_step=_convolution_step(bench, usual))
     layer = next((_plain_layer(op, usual) for op in working if len(_PLAIN_LAYERS[op]) > 1), None)
 
     def works(opset: int, ir: int | None = None) -> bool:
