@@ -160,6 +160,7 @@ OF_NODES = {
     "output": Trait("{} output", lambda node: node.output),
     "distinct": Trait("{} operands are distinct", _of_operands(lambda values: len(set(values)) == len(values))),
     "constants": Trait("{} number of constants", _of_operands(lambda values: sum(x.is_constant for x in values))),
+    "constant-first": Trait("{} first operand is a constant", _of_operands(lambda values: values[0].is_constant)),
     "operand-ranks": Trait("{} operands' ranks", _of_operands(lambda values: tuple(x.rank for x in values))),
     "operand-sizes": Trait("{} operands' sizes", _of_operands(lambda xs: tuple(math.prod(_each(x.shape)) for x in xs))),
     "broadcasting": Trait("the broadcasting of {} run-time operands", _broadcasts(of_constants=False)),

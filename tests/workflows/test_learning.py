@@ -177,6 +177,16 @@ def test_a_default_that_only_later_nodes_misread_is_written_out(tmp_path):
     assert limit.reason.startswith("ReduceMax") and "`keepdims` is not written out" in limit.reason
 
 
+def test_operands_whose_order_spoils_a_later_node_are_swapped(tmp_path):
+    body, reports = "a = Add(c, x) t = Tanh(a) y = GlobalAveragePool(t)", []
+    model = parse(f"(float[1,2,4,4] x) => (y) <float c = {{2}}> {{ {body} }}", 13)
+    result = rewrite(model, on=planted(tmp_path, "layout_of_the_first_operand"), on_report=reports.append)
+    assert [node.op_type for node in result.graph.node] == ["Add", "Tanh", "GlobalAveragePool"]
+    assert [limit.reason for limit in reports[0].learnt] == [
+        "Add can give wrong numbers when its first operand is a constant."
+    ]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("rounding", "name"), [("in_float16", "float16"), ("in_eight_bits", "8 bits")])
 def test_a_coarse_backend_has_only_its_real_fault(rounding, name, tmp_path):

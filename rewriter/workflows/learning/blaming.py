@@ -22,7 +22,7 @@ from ...targets.forms import is_idle
 from ...targets.target import Effect
 from ...targets.vocabulary import traits_of_tensor
 from .bench import Bench, Verdict
-from .culprits import node_that_overruns, node_with_misread_default
+from .culprits import node_that_overruns, node_with_constant_first, node_with_misread_default
 from .knowledge import Knowledge
 from .scouting import Brief
 from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Place, places_in
@@ -95,7 +95,8 @@ class Blamer:
             return sketch, culprit
         if len(nodes) == 1 and not self._parted(sketch, pairs, _OFTEN_DROPPED)[0]:
             return sketch, nodes[0]
-        if culprit := node_that_overruns(sketch, self._knowledge):
+        swapped = node_with_constant_first(sketch, self._bench, self._knowledge) if len(nodes) > 1 else None
+        if culprit := swapped or node_that_overruns(sketch, self._knowledge):
             return sketch, culprit
         read = [value for value in sketch.graph.outputs if value.producer and value.readers]
         overlooked = [Place(ANY_OUTPUT, tensor=value, cause=IS_READ) for value in read if self._overlooks_outputs()]

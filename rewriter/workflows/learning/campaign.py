@@ -69,9 +69,9 @@ class Campaign:
         # Of the time, at the start and at the end. A fault of one node costs far less to find alone than in a network.
         self._shares: dict[_Activity, tuple[float, float]] = {
             self._challenge: (18, 14),
-            self._try_network: (5, 60),
+            self._try_network: (5, 85),
             self._try_samples: (45, 0),
-            partial(self._try_samples, after=ANY): (6, 40),
+            partial(self._try_samples, after=ANY): (4, 16),
             self._try_single: (2, 2),
             self._try_large: (3, 3),
             self._try_hunch: (2, 2),

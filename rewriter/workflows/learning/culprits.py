@@ -13,7 +13,7 @@ from onnx import AttributeProto
 from ...ir.spelling import spell
 from ...targets.conditions import Condition
 from ...targets.findings import ANY
-from ...targets.vocabulary import Traits
+from ...targets.vocabulary import Traits, measure
 from .bench import Bench
 from .induction import Conjunction, Observations, is_of_size, price
 from .knowledge import Knowledge
@@ -21,9 +21,12 @@ from .sampling import Sample
 from .sites import SOURCE, Place, Site, places_in
 from .sketch import MALFORMED, Sketch
 
+_CONSTANT_FIRST = Condition("constant-first", "==", True)
 _MANY_READERS = 3
 _RARE_FORM = 0.3  # Of an operator's passes.
-_MOST_READERS = 0.15  # Of those that were seen behind an operator.
+_RARE_OPERATOR = 0.01  # Of all nodes. A limit on the whole of it costs few models a rewrite.
+_UNSEEN = 20  # So that none counts as rare among few nodes.
+_MOST_READERS = 0.3  # Of those that were seen behind an operator.
 _MAX_DEFAULTS = 10
 
 _Default = tuple[int, Place, AttributeProto]  # With its node's index.
@@ -36,8 +39,7 @@ def node_with_misread_default(sketch: Sketch, bench: Bench, knowledge: Knowledge
         nodes = deepcopy(sketch.nodes)
         for index, _, attribute in defaults:
             nodes[index].attribute.append(attribute)
-        spelt = replace(sketch, nodes=nodes)
-        return spelt.is_valid and knowledge.has_failed(bench.verdict(spelt)) is False
+        return _is_right(replace(sketch, nodes=nodes), bench, knowledge)
 
     defaults = list(_defaults_in(sketch))
     cures = [each for each in defaults[:_MAX_DEFAULTS] if is_right([each])] if defaults and is_right(defaults) else []
@@ -48,12 +50,30 @@ def node_with_misread_default(sketch: Sketch, bench: Bench, knowledge: Knowledge
 
 
 def _defaults_in(sketch: Sketch) -> Iterator[_Default]:
-    places = {place.names[0]: place for place in places_in(sketch.graph) if place.site.is_node}
-    for index, proto in enumerate(sketch.nodes):
-        if (place := places.get(proto.output[0])) and place.node:
+    for index, place in _nodes_in(sketch):
+        if place.node:
             with suppress(*MALFORMED):
                 attributes = spell(place.node, sketch.opset).to_proto([], []).attribute
                 yield from ((index, place, each) for each in attributes if not place.node.writes(each.name))
+
+
+def node_with_constant_first(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> Place | None:
+    """One that is right once its operands are swapped. A backend may take a result's layout from the first."""
+    for index, place in _nodes_in(sketch):
+        if place.node and len(place.node.inputs) == 2 and measure(_CONSTANT_FIRST.trait, place.node):
+            (nodes := deepcopy(sketch.nodes))[index].input.reverse()
+            if place.node.op != "Concat" and _is_right(replace(sketch, nodes=nodes), bench, knowledge):
+                return replace(place, cause=(_CONSTANT_FIRST,))
+    return None
+
+
+def _is_right(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> bool:
+    return sketch.is_valid and knowledge.has_failed(bench.verdict(sketch)) is False
+
+
+def _nodes_in(sketch: Sketch) -> list[tuple[int, Place]]:
+    places = {place.names[0]: place for place in places_in(sketch.graph) if place.site.is_node}
+    return [(index, places[node.output[0]]) for index, node in enumerate(sketch.nodes) if node.output[0] in places]
 
 
 def node_that_overruns(sketch: Sketch, knowledge: Knowledge) -> Place | None:
@@ -82,13 +102,15 @@ def blame_the_source(op: str, knowledge: Knowledge) -> None:
         records = [record for site, record in knowledge.records.items() if site.after in (ANY, op)]
         failures = [x for record in records for x in record.failures if x.row & record.seen.failed]
         pairs = [each for each in failures if each.sample.traits.get(SOURCE) == op and each.verdict.was_alone]
-        if (readers := len({each.site for each in pairs})) < _MANY_READERS:
+        is_rare = knowledge.passes[op] + _UNSEEN < _RARE_OPERATOR * knowledge.passes.total()
+        if (readers := len({each.site for each in pairs})) < _MANY_READERS - is_rare:
             return
         makers = {each: each.sketch.values[each.sample.names[1]].producer for each in pairs}
         samples = {each: Sample.at(each.sketch, Place(Site(op), node)) for each, node in makers.items()}
         cause = _rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()])
         is_partable = 2 * sum(not each.through for each in pairs) > len(pairs)
-        if cause or (not is_partable and readers >= _MOST_READERS * sum(op in each.sources for each in records)):
+        spoils_most = readers >= _MOST_READERS * sum(op in each.sources for each in records)
+        if cause or (not is_partable and (is_rare or spoils_most)):
             for pair, sample in samples.items():
                 knowledge.note_failure_of(sample, pair.verdict, was_sought=True).cause = cause
             knowledge.explain(Site(op))

@@ -31,7 +31,7 @@ from .sketch import Sketch
 
 _MAX_ROUNDS = 6
 _FEW_LIMITS, _MOST_DROPPED = 3, 3
-_MAX_SURPRISES = 4  # Of late, at a site whose limits are still taken to be exact.
+_MAX_SURPRISES = 6  # At a site whose limits are still taken to be exact.
 # Passes from whole networks. Further ones would only cost time.
 _ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR, _ENOUGH_OF_A_SUSPECT = 200, 8, 40
 
@@ -50,6 +50,7 @@ class Failure:
     sample: Sample
     verdict: Verdict
     row: int
+    is_needed: bool = True  # Whether a limit has to cover it. Else the models that ran beside it may have spoilt it.
     cause: Conjunction | None = None  # Where it is known without a search.
     through: tuple[str, ...] = ()
     rounds: int = 0  # In which its limit was challenged.
@@ -114,6 +115,7 @@ class Knowledge:
         self.base, self.is_of_cpu, self.lock = base, is_of_cpu, RLock()
         self.records: defaultdict[Site, Record] = defaultdict(Record)
         self.explanations: Sequence[Explanation] = ()  # Replaced whole, so that reading it needs no lock.
+        self.passes = Counter[str]()  # Of each operator, in whole models.
         self._tensors: set[object] = set()
         self._brief: Brief | None = None
         self._taken = {limit.name for limit in base.limits}
@@ -139,6 +141,8 @@ class Knowledge:
 
     def note_pass(self, graph: Graph, worth: Worth = Worth.SOUGHT) -> None:
         describe = Describer()
+        with self.lock:
+            self.passes.update(node.op for node in graph if node.op != "Constant")
         for place in places_in(graph):
             with self.lock:
                 is_wanted = self._is_wanted(place, Worth.SOUGHT in worth)
@@ -171,8 +175,10 @@ class Knowledge:
     def note_failure_of(self, sample: Sample, verdict: Verdict, was_sought: bool = False) -> Failure:
         with self.lock:
             record = self.records[sample.site]
-            record.surprises += [len(record.seen)] * (not (was_sought or self.covers(sample.site, sample.traits)))
+            was_expected = self.covers(sample.site, sample.traits)
+            record.surprises += [len(record.seen)] * (not (was_sought or was_expected))
             failure = Failure(replace(sample, trial=None), verdict, record.seen.add(sample.traits, has_failed=True))
+            failure.is_needed = verdict.was_alone or was_expected
             # Unless it is found out, what did not part the site's last pair is taken not to part this one.
             failure.through = record.failures[-1].through if record.failures else ()
             record.failures.append(failure)
@@ -190,8 +196,7 @@ class Knowledge:
         with self.lock:
             record = self.records[site]
             record.seen.failed = self._unexcused(site)
-            # One that ran beside other models bears on limits, but none has to cover it.
-            needed = [each for each in record.failures if each.verdict.was_alone and each.row & record.seen.failed]
+            needed = [each for each in record.failures if each.is_needed and each.row & record.seen.failed]
             caused = reduce(or_, (record.seen.where(*each.cause) for each in needed if each.cause is not None), 0)
             record.likeliest = record.seen.without(caused).explain(sum(x.row for x in needed), record.likeliest, anew)
             old, record.explanations = record.explanations, list(self._explanations(site, needed))
@@ -208,8 +213,8 @@ class Knowledge:
         record, seen = self.records[site], self.records[site].seen
         if site == ANY_TENSOR:  # One node that takes such a tensor shows that it is not the tensor's fault.
             return [when for when in record.likeliest if when and not seen.where(*when) & seen.passed]
-        # Where limits are many, or have lately missed much, more are still to be found close to them.
-        distrust = max(len(record.likeliest) - _FEW_LIMITS, 0) / 2 + (record.recent_surprises > _MAX_SURPRISES)
+        # Where limits are many, or have missed much, more are still to be found close to them.
+        distrust = max(len(record.likeliest) - _FEW_LIMITS, 0) / 2 + min(len(record.surprises) // _MAX_SURPRISES, 2)
         found = [widened(seen, when, distrust) for when in record.likeliest]
         if site.after == ANY:
             unparted = sum(each.row for each in needed if len(each.through) > _MOST_DROPPED)
@@ -224,7 +229,10 @@ class Knowledge:
         for number, (when, rows) in enumerate(covered.items()):
             if inside := [each for each in needed if each.row & rows]:
                 # One that no other limit covers, if there is any, and the same as before.
-                lead = min(inside, key=lambda each: (sum(bool(each.row & x) for x in covered.values()), -each.rounds))
+                lead = min(
+                    inside,
+                    key=lambda x: (not x.verdict.was_alone, sum(bool(x.row & y) for y in covered.values()), -x.rounds),
+                )
                 lead = next((each for each in inside if each.cause == when), lead)
                 unless = exceptions(seen, rows & ~exact) if rows & ~exact & seen.failed and lead.cause is None else ()
                 yield Explanation(lead, when, self._finding(lead, number, when, unless))

@@ -65,6 +65,16 @@ def misread_default(model):
             raise RuntimeError("the shapes do not agree")
 
 
+def layout_of_the_first_operand(model):
+    """A sum that begins with a constant is held in another layout, which a pool further on does not expect."""
+    constants, spoilt = {tensor.name for tensor in model.graph.initializer}, set()
+    for node in model.graph.node:
+        if node.op_type == "GlobalAveragePool" and node.input[0] in spoilt:
+            node.op_type = "GlobalMaxPool"
+        elif (node.op_type == "Add" and node.input[0] in constants) or spoilt.intersection(node.input):
+            spoilt.update(node.output)
+
+
 def spoilt_readers(model):
     """A Softsign is right only as the last node."""
     for node in model.graph.node:
