@@ -18,7 +18,8 @@ _MAX_SHARE_OF_PASSES = 0.1  # Within a limit that is taken to be exact.
 _TRUSTED_PRICE = 2.5  # What a condition costs beyond this, it has to earn by the passes that it spares.
 _LUCKY = 0.2  # The distrust of a limit within which some nodes came out right, but most did not.
 _MAX_EXCEPTIONS, _MAX_CONDITIONS, _DEAREST_TRAIT = 4, 5, 6.5
-_LEAST_DEAR, _LEAST_PASSES = 2, 4  # In an exception.
+# In an exception: the dear passes, and the failures that it would hold if it were like the rest of its limit.
+_LEAST_DEAR, _LEAST_SPARED = 2, 3
 
 
 def is_patchy(seen: Observations, rows: int) -> bool:
@@ -45,11 +46,11 @@ def widened(seen: Observations, when: Conjunction, distrust: float) -> Conjuncti
 def exceptions(seen: Observations, rows: int) -> tuple[Conjunction, ...]:
     """Among those rows: regions without a failure, which hold passes of the kind that real models have."""
     found: list[Conjunction] = []
-    dear = rows & seen.dear
+    dear, rate = rows & seen.dear, (rows & seen.failed).bit_count() / rows.bit_count()
     for _ in range(_MAX_EXCEPTIONS):
         if dear.bit_count() >= _LEAST_DEAR:
             conditions, inside = _clean_region(seen, rows, dear)
-            is_shown = (inside & dear).bit_count() >= _LEAST_DEAR and inside.bit_count() >= _LEAST_PASSES
+            is_shown = (inside & dear).bit_count() >= _LEAST_DEAR and inside.bit_count() * rate >= _LEAST_SPARED
             found += [conditions] * (is_shown and not inside & seen.failed)
             dear &= ~inside
     return tuple(found)
