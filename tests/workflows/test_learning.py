@@ -16,7 +16,7 @@ from random import Random
 import onnx
 import pytest
 
-from rewriter import UsageError, check, find_target, probe, rewrite, verify
+from rewriter import Target, UsageError, check, find_target, probe, rewrite, verify
 from rewriter.support.tables import Table
 from rewriter.targets.findings import read_findings
 from rewriter.targets.target import Evidence
@@ -25,6 +25,8 @@ from rewriter.targets.vocabulary import UNKNOWN
 from rewriter.workflows.learning.bench import Bench
 from rewriter.workflows.learning.caution import exceptions, widened
 from rewriter.workflows.learning.induction import Observations
+from rewriter.workflows.learning.sampling import fresh_samples
+from rewriter.workflows.learning.sites import Site
 from rewriter.workflows.learning.witnesses import read_witness
 
 from ..backends.environments import python_with
@@ -122,6 +124,11 @@ def test_a_fault_that_hangs_on_the_values_binds_the_whole_operator():
     for place, traits in enumerate(rows):
         seen.add(traits, place == 0 or random.random() < 0.6)
     assert seen.explain(seen.failed, anew=True) == [()]
+
+
+def test_an_operator_is_also_sampled_under_its_former_name():
+    samples = fresh_samples(Target("old", max_opset=10), Random(0), Site("Resize"), 48)
+    assert {each.sketch.nodes[0].op_type for each in samples} == {"Resize", "Upsample"}
 
 
 def test_a_patchy_limit_loses_a_condition_that_only_marks_where_the_fault_shows_most():

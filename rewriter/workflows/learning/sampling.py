@@ -12,6 +12,7 @@ import numpy as np
 
 from ...drawing.models import NEWEST_RUNNABLE_OPSET, TYPES, lone_node
 from ...drawing.registry import GENERATORS
+from ...ir.opsets import RENAMED_OPERATORS
 from ...protos.schemas import signature
 from ...protos.versions import OLDEST_OPSET
 from ...targets.findings import ANY
@@ -67,7 +68,8 @@ def with_trials(samples: Iterable[Sample]) -> list[Sample]:
 def some_opset(op: str, target: Target, random: Random) -> int:
     """One that has the operator, if the target reads any."""
     read = range(max(target.min_opset, OLDEST_OPSET), min(target.max_opset or 99, NEWEST_RUNNABLE_OPSET) + 1)
-    opsets = [opset for opset in read if signature(op, opset)] or list(read)
+    names = [op, *(old for old, new in RENAMED_OPERATORS.items() if new == op)]
+    opsets = [opset for opset in read if any(signature(name, opset) for name in names)] or list(read)
     return random.choice([*opsets, *(opset for opset in (11, 13, 17, 18) * 3 if opset in opsets)])
 
 
