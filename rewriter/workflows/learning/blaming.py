@@ -25,7 +25,7 @@ from .bench import Bench, Verdict
 from .culprits import node_that_overruns, node_with_constant_first, node_with_misread_default
 from .knowledge import Knowledge
 from .scouting import Brief
-from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, Place, places_in
+from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, SOURCE, Place, places_in
 from .sketch import Sketch
 from .splicing import bypassed
 
@@ -146,8 +146,11 @@ class Blamer:
 
     def _overlooks_outputs(self) -> bool:
         """Whether so many pairs fail only when what lies between is an output, that any pair may."""
-        leads = (each.lead for each in self._knowledge.explanations if each.lead.site.operator != OUTPUT)
-        return len({lead.site for lead in leads if lead.sample.traits.get("tensor.is-output")}) >= _ENOUGH_PAIRS
+        found = (each for each in self._knowledge.explanations if each.lead.site.operator != OUTPUT)
+        covered = [self._knowledge.covered(each.lead.site, each.when) for each in found]
+        at_outputs = (some for some in covered if all(each.sample.traits.get("tensor.is-output") for each in some))
+        pairs = {(each.site, each.sample.traits.get(SOURCE)) for some in at_outputs for each in some}
+        return len(pairs) >= _ENOUGH_PAIRS
 
     def _parting(self, sketch: Sketch, place: Place, through: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Whether any node between the two helps, and the operators of those that do not."""
