@@ -70,5 +70,7 @@ class Appeals:
             for wronged in {each.lead.site for each in faults.explanations if each.finding.name in names}:
                 faults.explain(wronged, anew=True)
         elif verdict and (place := next((each for each in places_in(graph) if each.site == site), None)):
-            faults.explain(faults.note_failure(Sketch.of(model, feeds), place, verdict).site)
+            sketch = Sketch.of(model, feeds)
+            if sketch.fits(faults.brief_without(site).target):  # Or else it may have failed for another limit.
+                faults.explain(faults.note_failure(sketch, place, verdict).site)
         return bool(verdict and verdict.is_right)
