@@ -194,8 +194,10 @@ class Target:
     @cached_property
     def without_the_cpu(self) -> Target | None:
         """The same, but refusing what it would leave to the CPU. None if there is no such limit."""
-        binding = [replace(x, effect=Effect.REFUSED) if x.effect is Effect.CPU else x for x in self.limits]
-        return replace(self, limits=tuple(binding)) if any(x.effect is Effect.CPU for x in self.limits) else None
+        if not self._of_the_cpu.limits:
+            return None
+        binding = (replace(x, effect=Effect.REFUSED) if x.effect is Effect.CPU else x for x in self.limits)
+        return replace(self, limits=tuple(binding))
 
     @cached_property
     def _of_the_cpu(self) -> Target:

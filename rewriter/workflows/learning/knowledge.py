@@ -286,5 +286,5 @@ class Knowledge:
         found = [each.finding for each in self.explanations if each.lead.site != site]
         if not self.is_of_cpu:
             return Brief(self.base, found)
-        base = replace(self.base, limits=tuple(replace(limit, effect=Effect.REFUSED) for limit in self.base.limits))
+        base = self.base.without_the_cpu or self.base
         return Brief(base, [replace(finding, effect=Effect.REFUSED) for finding in found])
