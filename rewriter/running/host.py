@@ -184,5 +184,6 @@ class HostPool(Generic[_Host]):
             idle.append(host)
 
     def stop(self) -> None:
+        self._idle.clear()
         for host in list(self._all):
             host.stop()

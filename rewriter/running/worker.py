@@ -10,10 +10,13 @@ import importlib.util
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 MARK = "rewriter-worker:"
+_STREAMS = "REWRITER_WORKER_STREAMS"
 
 
 def write_values(path: str, values: Any) -> None:
@@ -64,10 +67,22 @@ class Channel:
     """Backends print, and may read, so the standard streams are taken away from them."""
 
     def __init__(self) -> None:
-        self._requests: IO[bytes] = os.fdopen(os.dup(0), "rb", 0)  # Unbuffered, as two processes take turns at it.
-        self._answers = os.fdopen(os.dup(1), "w")
+        # A runner may start this program anew while it is imported, so that an SDK's libraries are found.
+        self._streams = json.loads(os.environ.get(_STREAMS, "null")) or [os.dup(0), os.dup(1)]
+        self._requests: IO[bytes] = os.fdopen(self._streams[0], "rb", 0)  # Unbuffered: two processes take turns at it.
+        self._answers = os.fdopen(self._streams[1], "w")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+
+    @contextmanager
+    def kept_over_a_restart(self) -> Iterator[None]:
+        os.environ[_STREAMS] = json.dumps(self._streams)
+        for stream in self._streams:
+            os.set_inheritable(stream, True)
+        yield
+        del os.environ[_STREAMS]
+        for stream in self._streams:
+            os.set_inheritable(stream, False)
 
     def listen(self) -> Any:
         return json.loads(self._requests.readline() or "null")
@@ -101,8 +116,12 @@ def serve(channel: Channel, runner: Any, path: str) -> None:
 def serve_apart(channel: Channel, runner: Any, path: str) -> int:
     """In a forked process, which must not fall back into its parent's loop. Gives its exit status."""
     try:
-        os.chdir(Path(path).parent)
-        serve(channel, runner, path)
+        for left in reversed(range(getattr(runner, "MODELS_PER_PROCESS", 1))):
+            os.chdir(Path(path).parent)
+            serve(channel, runner, path)
+            if left:
+                channel.say(ended=0)
+                path = channel.listen()["model"]
     except BaseException as error:
         return error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
     return 0
@@ -123,16 +142,17 @@ def cap_resources(memory: int) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # Only Linux enforces this cap, and a lower one that is already set has to stay.
-        if memory and sys.platform == "linux" and not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < memory:
-            resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+        # Only Linux enforces this cap, and a lower one has to stay. It spares what .NET and CUDA merely reserve.
+        if memory and sys.platform == "linux" and not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] < memory:
+            resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
 
 
 def main(settings: dict[str, Any]) -> None:
     channel = Channel()
     sys.path[:] = [*sys.path[1:], *settings["path"]]
     try:
-        runner = import_runner(settings["runner"])
+        with channel.kept_over_a_restart():
+            runner = import_runner(settings["runner"])
     except Exception as error:
         return channel.say(error=str(error) or repr(error))
     cap_resources(settings["memory"])
@@ -140,7 +160,7 @@ def main(settings: dict[str, Any]) -> None:
     for request in iter(channel.listen, None):
         if "model" not in request:  # It was meant for a process that has crashed since.
             continue
-        # A model that is misread can corrupt memory without a crash, so no process runs two.
+        # A model that is misread can corrupt memory without a crash, so no process runs two, unless asked to.
         if settings["isolates"] and sys.platform == "linux":
             if os.fork() == 0:
                 os._exit(serve_apart(channel, runner, request["model"]))

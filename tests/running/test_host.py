@@ -11,6 +11,7 @@ from rewriter import UsageError, verify
 from rewriter.protos.runtime import RuntimeRefusal
 from rewriter.running import runtime, worker
 from rewriter.running.backend import Backend
+from rewriter.running.host import BackendFailure, Host
 
 from ..models import parse
 
@@ -71,3 +72,36 @@ def test_values_of_every_kind_pass_between_the_processes(tmp_path):
     values = [np.float16([1, 2]), np.array(3), [np.eye(2), None], {4: 0.5}, np.array([["a\\0", "é"]], object)]
     worker.write_values(path := str(tmp_path / "values"), values)
     np.testing.assert_equal(worker.read_values(path), values)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="A program cannot take the place of another there.")
+def test_a_runner_may_start_its_python_anew(tmp_path):
+    (runner := tmp_path / "restarting.py").write_text(
+        "import os, sys\n"
+        "if 'SDK_ROOT' not in os.environ:\n"
+        "    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, 'SDK_ROOT': 'here'})\n"
+        "VERSION = os.environ['SDK_ROOT']\n"
+        "def load(path):\n"
+        "    return lambda names, feed: [feed['x'] + 1]\n"
+    )
+    with Host(runner) as host, host.loaded(tmp_path / "model.onnx") as infer:
+        assert host.version == "here" and infer(["y"], {"x": np.ones(1)})[0] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere each model gets a new Python.")
+def test_a_runner_may_keep_its_process_for_several_models(tmp_path):
+    (runner := tmp_path / "warm.py").write_text(
+        "import os\nMODELS_PER_PROCESS = 3\n"
+        "def load(path):\n"
+        "    return lambda names, feed: os.abort() if names else [os.getpid()]\n"
+    )
+
+    def process(*names):
+        with host.loaded(tmp_path / "model.onnx") as infer:
+            return infer(names, {})[0]
+
+    with Host(runner) as host:
+        first, second, third, fourth = (process() for _ in range(4))
+        with pytest.raises(BackendFailure, match="ended abruptly"):
+            process("crash")
+        assert first == second == third != fourth != process()
