@@ -1,20 +1,22 @@
-"""Checks that no integer is rounded where it is computed in float32."""
+"""Checks that no integer is rounded where it is computed in floats."""
 
 import math
 
 import numpy as np
 
 from rewriter import Effect, GraphEditor, Node, Value, graph_pass, limit
-from rewriter.authoring import LARGEST_EXACT_INTEGER, some_of, value_range, value_ranges_assuming
+from rewriter.authoring import limits_of, some_of, value_range, value_ranges_assuming
 
 SMALLEST_USEFUL_BOUND = 1 << 11  # A model that is exact only for smaller integer inputs is refused.
+
+_HEADROOM = 16  # Where floats count only a little way, inputs that are so many times smaller have to do.
 
 _ADVICE = "Keep the numbers smaller, or compute this part outside the model."
 
 
 @limit(Effect.WRONG)
 def large_integers(_: Node) -> bool:
-    """It may give integers past 16,777,216, which float32 would round."""
+    """It may give integers that floats would round: past 16,777,216 in float32, and past 2,048 in float16."""
     return True
 
 
@@ -58,29 +60,32 @@ def _overflowing(nodes: list[Node], bound: int, largest: int) -> list[Node]:
 
 @graph_pass(exactness="exact")
 def flag_rounded_integers(graph: GraphEditor) -> None:
-    """On a backend that has integers, tells where a rule has computed with them in float32 all the same."""
+    """On a backend that has integers, tells where a rule has computed with them in floats all the same."""
     if not graph.target or graph.target.exact_integers:
         return
-    crossings = {node: value for node in graph if node.op == "Cast" and node.lineage and (value := _integer_side(node))}
-    at_risk = {
-        node.origin: value for node, value in crossings.items() if value_range(value).magnitude > LARGEST_EXACT_INTEGER
-    }
-    for_small_inputs = value_ranges_assuming(SMALLEST_USEFUL_BOUND)
+    largest = (precision := graph.target.precision).exact_integers
+    casts = (node for node in graph if node.op == "Cast" and node.lineage)
+    crossings = {node: value for node in casts if (value := _integer_side(node, largest))}
+    at_risk = {node.origin: value for node, value in crossings.items() if value_range(value).magnitude > largest}
+    for_small_inputs = value_ranges_assuming(min(SMALLEST_USEFUL_BOUND, math.ceil(largest / _HEADROOM)))
     # A free size has no bound but its type's, so what is computed from one proves nothing.
     for node, value in crossings.items() if all(x.is_static for x in graph.inputs) else ():
-        if LARGEST_EXACT_INTEGER < for_small_inputs(value).magnitude < math.inf:
+        if largest < for_small_inputs(value).magnitude < math.inf:
             graph.block(node, large_integers, _ADVICE)
     if at_risk:
         graph.notice(
-            f"Some integers are computed in float32, which holds them up to {LARGEST_EXACT_INTEGER:,}: "
+            f"Some integers are computed in {precision}, which holds them up to {largest:,}: "
             f"see {some_of(list(at_risk))}."
         )
 
 
-def _integer_side(cast: Node) -> Value | None:
+def _integer_side(cast: Node, largest: int) -> Value | None:
     """Of a Cast between float32 and an integer type that holds more."""
     for floats, integers in ((cast.inputs[0], cast.output), (cast.output, cast.inputs[0])):
-        kind = integers.known_dtype
-        if floats.known_dtype == np.float32 and kind is not None and kind.kind in "iu" and kind.itemsize >= 4:
+        if (
+            floats.known_dtype == np.float32
+            and _is_integer(integers.known_dtype)
+            and limits_of(integers.dtype)[1] > largest
+        ):
             return integers
     return None

@@ -1,5 +1,7 @@
 """Rewrites ONNX graphs so that models fit restricted backends."""
 
+from .analysis.precision import Precision
+
 # `targets` is also a subpackage. It is imported first, so the function keeps the name.
 from .api import check, inspect, probe, rewrite, rules, split, targets, verify, why
 from .engine.editing import GraphEditor, graph_pass
@@ -25,6 +27,7 @@ __all__ = [
     "GraphEditor",
     "InvalidModelError",
     "Node",
+    "Precision",
     "RewriterError",
     "RuleError",
     "Scope",

@@ -27,7 +27,7 @@ from .ir.reading import read_subgraph
 from .ir.shapes import VIEWS, entries_of, slice_ranges
 from .ir.spelling import spell, written_inputs
 from .language.bounds import largest_allowed, limits_exceeded, placeholder
-from .language.builder import constant_results, graph_inputs, steps_within_limit, with_shape
+from .language.builder import constant_results, graph_inputs, steps_within_limit, target_precision, with_shape
 from .language.inlining import inline_call, inline_definition, inline_known_branch, inline_subgraph
 from .language.matching import match
 from .language.pattern import Call, parse_pattern
@@ -40,7 +40,7 @@ from .protos.weights import require_constant_size
 from .support.errors import Declined
 from .support.reports import some_of
 from .targets.findings import limits_from
-from .targets.target import Release, limits_in, parse_release, spell_release
+from .targets.target import Limit, Release, limits_in, parse_release, spell_release
 
 __all__ = [
     "LARGEST_EXACT_INTEGER",
@@ -53,6 +53,7 @@ __all__ = [
     "Dataflow",
     "Declined",
     "Dim",
+    "Limit",
     "ModelFile",
     "Names",
     "Release",
@@ -115,6 +116,7 @@ __all__ = [
     "steps_within_limit",
     "subgraphs",
     "summed_length",
+    "target_precision",
     "value_range",
     "value_ranges_assuming",
     "with_shape",

@@ -1,13 +1,27 @@
 """Comparisons, boolean logic, Where and Trilu, most of them computed with floats."""
 
+from functools import partial
+
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import may_be_infinite, value_range
+from rewriter.authoring import may_be_infinite, target_precision, value_range
 
 from ..shared.axes import expand, padded_shape
 from ..shared.lengths import positions_along
-from ..shared.numbers import LARGEST, as_float, cast, equals, halved_and_finite, is_finite, magnified, overflowed, step
+from ..shared.numbers import (
+    LARGEST,
+    as_float,
+    cast,
+    equals,
+    halved_and_finite,
+    is_finite,
+    largest_float,
+    overflowed,
+    selected,
+    signs,
+    step,
+)
 
 # For each operator that gives NaN outside its domain: the operand at fault, and a value inside it.
 _PARTIAL = {
@@ -44,7 +58,7 @@ def compare_by_difference(node: Node, a: Value, b: Value) -> Value:
 def all_minus_infinity(x: Value, axes: Value | None, bound: Array, **rest: int) -> Value:
     """max(x) is -inf where max(x / 2) lies below every halved float."""
     require(x.dtype == np.float32 and bound.size == 1 and bound.item() == -np.inf)
-    return op.Less(op.ReduceMax(halved_and_finite(x), axes, **rest), np.full(bound.shape, -0.625 * LARGEST))
+    return op.Less(op.ReduceMax(halved_and_finite(x), axes, **rest), np.full(bound.shape, -0.625 * largest_float(x)))
 
 
 @rule("Less(a, b)", exactness="exact")
@@ -103,7 +117,7 @@ def move_booleans_as_floats(node: Node, x: Value) -> list[Value]:
 @rule("Sign(x)", exactness="exact")
 def sign_by_clip(x: Value) -> Value:
     """Magnified until nothing lies between 0 and 1 in size, x clips to its sign."""
-    return cast(op.Clip(magnified(as_float(x)), -1, 1), x.dtype)
+    return cast(signs(as_float(x)), x.dtype)
 
 
 @rule("Where(condition, a, b)", exactness="exact", stage="simplify")
@@ -127,12 +141,21 @@ def where_by_products(condition: Value, a: Value, b: Value) -> Value | None:
 def where_by_extrema(condition: Value, a: Value, b: Value) -> Value | None:
     """With g = inf where c holds and -inf elsewhere, Where(c, a, b) = max(min(a, g), min(b, -g)), but for NaN."""
     require(a.dtype == np.float32 and not any(x.is_constant and np.isnan(x.data).any() for x in (a, b)))
-    if condition.is_constant:
-        require(condition.data.any() != condition.data.all())  # Else a gate is a bound, and a branch all infinite.
-        gate = Value.of(np.where(condition.data, np.inf, -np.inf).astype(np.float32))
-    else:
-        gate = overflowed(as_float(condition) - 0.5)
-    return op.Max(op.Min(a, gate), op.Min(b, -gate))
+    # If all are alike, a gate is a bound, and a branch all infinite.
+    require(not condition.is_constant or condition.data.any() != condition.data.all())
+
+    def chosen(reach: float, a: Value, b: Value) -> Value:
+        if condition.is_constant:
+            gate = Value.of(np.where(condition.data, reach, -reach).astype(np.float32))
+        else:
+            gate = (as_float(condition) * 2 - 1) * reach if is_narrow else overflowed(as_float(condition) - 0.5)
+        return op.Max(op.Min(a, gate), op.Min(b, -gate))
+
+    # Where nothing may overflow, the largest float stands for infinity, unless the model has a larger one here.
+    is_narrow, largest = target_precision().is_narrow, largest_float(a)
+    if is_narrow and not any(x.is_constant and largest < value_range(x).magnitude < np.inf for x in (a, b)):
+        return selected(partial(chosen, largest), a, b)
+    return chosen(np.inf, a, b)
 
 
 def _guarded(x: Value, condition: Value, is_taken: bool, depth: int = 0) -> Value:
@@ -170,7 +193,7 @@ def guard_unchosen_branch(condition: Value, a: Value, b: Value) -> Value | None:
 def softmax_of_masked_rows(node: Node, scores: Value, zero: float, axis: int) -> Value:
     """A row of -inf, whose Softmax is NaN, can be lifted to 0 and its result wiped. No score may be NaN or +inf."""
     require(zero == 0 and scores.dtype == np.float32 and node.output.rank == scores.rank)
-    is_alive = step(op.ReduceMax(halved_and_finite(scores), [axis]) + 0.625 * LARGEST)
+    is_alive = step(op.ReduceMax(halved_and_finite(scores), [axis]) + 0.625 * largest_float(scores))
     return op.Softmax(op.Max(scores, overflowed(is_alive, -1)), axis=axis) * is_alive
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from rewriter import Value, op, require, rule
 from rewriter.authoring import infinities, may_be_infinite
 
-from ..shared.numbers import ATANH_OF_ERF, LARGEST, odd_polynomial, require_float32
+from ..shared.numbers import ATANH_OF_ERF, LARGEST, odd_polynomial, require_float32, saturating_polynomial
 
 
 @rule("Clip(x, low, high)", stage="simplify")
@@ -152,4 +152,4 @@ def gelu_by_sigmoid(x: Value, form: str) -> Value:
     require_float32(x)
     exact = [coefficient / math.sqrt(2) ** (2 * n + 1) for n, coefficient in enumerate(ATANH_OF_ERF)]
     inner = exact if form == "none" else [math.sqrt(2 / math.pi) * factor for factor in (1, 0.044715)]
-    return x * op.Sigmoid(odd_polynomial(x, [2 * coefficient for coefficient in inner]))
+    return x * op.Sigmoid(saturating_polynomial(x, [2 * coefficient for coefficient in inner], reach=6))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.authoring import Size, is_centred, is_raw, product
+from rewriter import Node, Precision, Value, op, rebuild, require, rule
+from rewriter.authoring import Size, is_centred, is_raw, product, target_precision
 
 from ..shared.axes import expand, move_axis, pad_axis, per_channel, reshape
 from ..shared.numbers import biased, step
@@ -42,7 +42,11 @@ def _moments(x: Value, first_axis: int, epsilon: float) -> tuple[Value, Value, V
     centred = x - (mean := op.ReduceMean(x, axes))
     if is_raw(x):  # The rounding of the mean is all that is left of a flat row, and would be blown up to 1.
         centred -= op.ReduceMean(centred, axes)
-    return centred, mean, (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+    if target_precision() is not Precision.FLOAT16:
+        return centred, mean, (op.ReduceMean(centred * centred, axes) + epsilon) ** -0.5
+    shrinking = op.Max(op.ReduceMax(op.Abs(centred), axes), 1) ** -1  # The square of 256 would overflow.
+    small = centred * shrinking
+    return centred, mean, (op.ReduceMean(small * small, axes) + shrinking * epsilon * shrinking) ** -0.5 * shrinking
 
 
 @rule("LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)")

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.authoring import LARGEST_EXACT_INTEGER, Absent, product, require_constant_size, value_range
+from rewriter.authoring import Absent, product, require_constant_size, target_precision, value_range
 
 from ..shared.axes import lying_along, move_axis, reshape
 from ..shared.numbers import as_float, biased, require_float32
@@ -62,7 +62,8 @@ def _largest_sum(a: Value, b: Value) -> float:
 def integer_matmul_in_floats(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
     """MatMulInteger is (a - a_zero) @ (b - b_zero) in floats, where no sum can pass 2 ** 24."""
     a, b = _centred(a, a_zero, -2), _centred(b, b_zero, -1)
-    require(_largest_sum(a, b) <= LARGEST_EXACT_INTEGER, f"a sum may pass {LARGEST_EXACT_INTEGER:,}, and be rounded")
+    bound = target_precision().exact_integers
+    require(_largest_sum(a, b) <= bound, f"a sum may pass {bound:,}, and be rounded")
     return op.Cast(a @ b, to=np.int32)
 
 
@@ -70,7 +71,7 @@ def integer_matmul_in_floats(a: Value, b: Value, a_zero: Value | None, b_zero: V
 def long_integer_matmul_in_floats(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
     """MatMulInteger is (a - a_zero) @ (b - b_zero) in floats. A sum that passes 2 ** 24 keeps about seven digits."""
     a, b = _centred(a, a_zero, -2), _centred(b, b_zero, -1)
-    require(_largest_sum(a, b) > LARGEST_EXACT_INTEGER)
+    require(target_precision().exact_integers < _largest_sum(a, b) <= target_precision().largest)
     return op.Cast(a @ b, to=np.int32)
 
 

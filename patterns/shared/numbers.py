@@ -1,16 +1,18 @@
 """Steps of arithmetic, most of which do logic and integer work with floats."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rewriter import Array, Node, Value, op, require
+from rewriter import Array, Node, Precision, Value, op, require
 from rewriter.authoring import (
-    LARGEST_EXACT_INTEGER,
     inherit_infinities,
     is_masked,
+    limits_exceeded,
     may_be_infinite,
     must_be_exact,
+    target_precision,
     value_range,
 )
 
@@ -28,7 +30,19 @@ def require_float32(*values: Value) -> None:
 
 
 def require_countable(places: int) -> None:
-    require(places <= LARGEST_EXACT_INTEGER, "it indexes more places than float32 can count")
+    precision = target_precision()
+    require(places <= precision.exact_integers, f"it indexes more places than {precision} can count")
+
+
+def require_floats() -> None:
+    """For a form that leans on large numbers beside small ones, which no scale of 8 bits holds together."""
+    require(target_precision() is not Precision.EIGHT_BITS, "8 bits are too few for that")
+
+
+def largest_float(x: Value) -> float:
+    """That of its type, or else that of the backend."""
+    require_floats()
+    return min(float(np.finfo(x.dtype).max), target_precision().largest)
 
 
 def as_float(x: Value) -> Value:
@@ -36,9 +50,10 @@ def as_float(x: Value) -> Value:
     if x.dtype.kind not in "iub":
         require_float32(x)
         return x
-    if x.is_constant:
-        is_exact = not x.size or max(-int(x.data.min()), int(x.data.max())) <= LARGEST_EXACT_INTEGER
-        require(is_exact, f"an integer is past {LARGEST_EXACT_INTEGER:,}, which float32 would round")
+    if x.is_constant and x.size:
+        precision, largest = target_precision(), max(-int(x.data.min()), int(x.data.max()))
+        bound = precision.exact_integers
+        require(largest <= bound, f"an integer is past {bound:,}, which {precision} would round")
     return op.Cast(x, to=np.float32)
 
 
@@ -55,7 +70,7 @@ def is_finite(x: Value) -> bool:
 
 def halved_and_finite(x: Value) -> Value:
     """x / 2, with the infinities just beyond every other value. That keeps the order, and doubling brings them back."""
-    beyond = 0.75 * float(np.finfo(x.dtype).max)
+    beyond = 0.75 * largest_float(x)
     return op.Clip(x * 0.5, -beyond, beyond)
 
 
@@ -63,8 +78,15 @@ def selected(select: Callable[..., Value], *sources: Value) -> Value:
     """select(*sources), for a selection that is right only for finite values, such as a product with one-hot rows."""
     if not any(map(_may_hold_infinity, sources)):
         return select(*sources)
-    inherit_infinities(result := select(*map(halved_and_finite, sources)) * 2, sources)
+    inherit_infinities(result := _doubled(select(*map(halved_and_finite, sources))), sources)
     return result
+
+
+def _doubled(half: Value) -> Value:
+    """Undoes `halved_and_finite`. What overflows float16 does not overflow float32, so there it is divided by 0."""
+    if not target_precision().is_narrow:
+        return half * 2
+    return half / op.Clip((0.625 * largest_float(half) - op.Abs(half)) * 2.0**-13, 0, 0.5)
 
 
 def _may_hold_infinity(x: Value) -> bool:
@@ -76,13 +98,22 @@ def require_slack(node: Node) -> None:
     require(not must_be_exact(node.output), "its result is rounded or compared later, where the last bit counts")
 
 
-def magnified(x: Value) -> Value:
-    """Zero stays zero, and all else becomes at least 1 in size: the least float32 is 2 ** -149."""
-    return x if value_range(x).is_whole else x * 2.0**75 * 2.0**75
+def signs(x: Value, least: int = -1) -> Value:
+    """x magnified until nothing lies between 0 and 1 in size, and clipped to 1. The least float32 is 2 ** -149."""
+    if (known := value_range(x)).is_whole:
+        return op.Clip(x, least, 1)
+    if not target_precision().is_narrow:
+        return op.Clip(x * 2.0**75 * 2.0**75, least, 1)
+    bits, x = int(math.log2(largest_float(x))), op.Clip(x, least, 1)
+    for _ in range(math.ceil(-math.log2(known.grain) / bits)):
+        x = op.Clip(x * 2.0**bits, least, 1)
+    return x
 
 
 def overflowed(x: Value, sign: int = 1) -> Value:
-    """sign * x * inf for |x| >= 1/2, but 0 where x is 0, which a product with inf would make NaN."""
+    """sign * x * inf for |x| >= 1/2, but 0 where x is 0. Where nothing may overflow, inf is the largest float."""
+    if target_precision().is_narrow:
+        return x * (sign * largest_float(x))
     return x * (sign * 2.0**100) * 2.0**100
 
 
@@ -93,7 +124,9 @@ def is_power_of_two(data: Array) -> bool:
 
 def step(x: Value) -> Value:
     """1 where x > 0, else 0."""
-    return op.Clip(magnified(x), 0, 1)
+    if value_range(x).is_whole or limits_exceeded(lambda: op.Sign(op.Relu(x))):
+        return signs(x, least=0)
+    return op.Sign(op.Relu(x))
 
 
 def equals(a: Value, b: Value | Array) -> Value:
@@ -116,11 +149,14 @@ def from_the_front(indices: Value, length: int | Array) -> Value:
 
 def nearest_whole(x: Value) -> Value:
     """Rounds half to even, for |x| < 2 ** 22. Beside this offset a float32 has no room for a fraction."""
+    if target_precision().is_narrow:
+        return op.Round(x)
     return x + 1.5 * _ALL_WHOLE_FROM - 1.5 * _ALL_WHOLE_FROM
 
 
 def rounded(x: Value) -> Value:
     """Rounds half to even, for any finite x."""
+    require(not target_precision().is_narrow, "no offset rounds alike in float32 and in fewer bits")
     rough = (op.Relu(x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM) - (op.Relu(-x) + _ALL_WHOLE_FROM - _ALL_WHOLE_FROM)
     if value_range(x).magnitude <= _ALL_WHOLE_FROM:
         return rough
@@ -148,6 +184,14 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x * polynomial(x * x, coefficients)
+
+
+def saturating_polynomial(x: Value, coefficients: Sequence[float], reach: float) -> Value:
+    """An odd one, whose values past its reach make no difference. Float16 holds neither those nor tiny coefficients."""
+    if not target_precision().is_narrow:
+        return odd_polynomial(x, coefficients)
+    scaled = [coefficient * reach ** (2 * n + 1) for n, coefficient in enumerate(coefficients)]
+    return odd_polynomial(op.Clip(x * (1 / reach), -1, 1), scaled)
 
 
 def biased(x: Value, bias: Value | None) -> Value:

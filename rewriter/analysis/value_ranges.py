@@ -180,7 +180,7 @@ _TRANSFERS: dict[str, Callable[[Node, Sequence[ValueRange]], ValueRange]] = {
     "Pow": _power,
     "ReduceSum": lambda node, parts: _sum_of(_reduced_count(node), parts[0]),
     "Relu": lambda _, parts: _largest([parts[0], _ZERO]),
-    "Sign": lambda *_: ValueRange(-1, 1, 1),
+    "Sign": lambda _, parts: ValueRange(-float(parts[0].low < 0), float(parts[0].high > 0), 1),
     "Slice": _slice,
     "Sub": lambda _, parts: parts[0] + -parts[1],
     "Tanh": lambda *_: ValueRange(-1, 1),

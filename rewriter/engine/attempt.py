@@ -22,7 +22,7 @@ from ..targets.cost import arithmetic
 from ..targets.target import Effect, Scope
 from .checking import amendment_blocker, find_blockers
 from .editing import Pass
-from .job import MOVING, Job
+from .job import MOVING, NO_LIBERTY, Job, Liberty
 from .pipeline import Pipeline
 from .placement import placement
 from .request import ANY_BACKEND, Request
@@ -52,7 +52,7 @@ def start(file: ModelFile, request: Request, amended: Amended | None = None) -> 
     return Job(model, None, request.observe, rules=rules, disabled=request.disabled, notices=amended.notices)
 
 
-def attempt(file: ModelFile, request: Request, is_asked: bool = False, lowers_pairs: bool = False) -> Outcome:
+def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties: Liberty = NO_LIBERTY) -> Outcome:
     """Concedes nothing. Unless something `is_asked` for, a model that fits is left alone."""
     amended = amend(file.proto)
     job = start(file, request, amended)
@@ -74,14 +74,19 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, lowers_pa
         model.frozen.clear()
         return Outcome(job, request.fixed, None)
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
-    binding, job.lowers_pairs = target.for_model(model.interface()), lowers_pairs
+    binding, job.liberties = target.for_model(model.interface()), liberties
     job.target = (job.moves and binding.without_the_cpu) or binding
     pipeline = Pipeline(job, binding, own_rules, request.opset)
     pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
     is_in_vain = not is_needed and placement(model.graph, target).work_on_cpu >= work_on_cpu
     if job.moves and (job.blockers or is_in_vain):
-        return attempt(file, replace(request, disabled=request.disabled | {MOVING}), is_asked, lowers_pairs)
+        return attempt(file, replace(request, disabled=request.disabled | {MOVING}), is_asked, liberties)
     if job.blockers:
+        if (
+            job.wishes not in liberties
+            and not (bolder := attempt(file, request, is_asked, liberties | job.wishes)).blockers
+        ):
+            return bolder
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in job.blockers])
     proto = model.to_proto()
     if not fits_one_file(proto) and not target.reads_external_data(ModelFile(proto)):
@@ -93,11 +98,11 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, lowers_pa
         if job.tidied_by or job.moves:
             # Tidying keeps each node legal, but can bring together neighbours that nothing parts.
             plainer = replace(request, disabled=request.disabled | job.tidied_by | {MOVING})
-            return attempt(file, plainer, is_asked, lowers_pairs)
+            return attempt(file, plainer, is_asked, liberties)
         of_pairs = {limit.name for limit in target.limits if limit.scope is Scope.EDGE}
-        may_lower = not lowers_pairs and "separate_neighbours" not in request.disabled
+        may_lower = Liberty.LOWERING_PAIRS not in liberties and "separate_neighbours" not in request.disabled
         if may_lower and any(blocker.limit in of_pairs for blocker in blockers):
-            return attempt(file, request, is_asked, lowers_pairs=True)
+            return attempt(file, request, is_asked, liberties | Liberty.LOWERING_PAIRS)
         origins = {value.name: node.origin for node in model.graph for value in node.outputs}
         traced = (replace(blocker, origin=origins.get(blocker.origin, "")) for blocker in blockers)
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in traced])

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
 
+from ..analysis.precision import Precision
 from ..ir.graph import Graph, Node, Value, can_be_renamed, nodes_behind
 from ..ir.inference import sweep
 from ..ir.model import Model
@@ -32,6 +34,16 @@ MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
 
 
+class Liberty(Flag):
+    """What a further attempt may do, since it can spoil one that would have fitted without."""
+
+    LOWERING_PAIRS = auto()  # One of two neighbours is lowered where nothing can stand between them.
+    PASSING_CASTS = auto()  # A rule builds Casts that the target refuses, in the hope that the next rule's undo them.
+
+
+NO_LIBERTY = Liberty(0)
+
+
 @dataclass(eq=False)
 class Job:
     model: Model
@@ -46,7 +58,8 @@ class Job:
     notices: list[str] = field(default_factory=list)
     arithmetic_before: int | None = None
     moves: bool = False  # Whether `target` also refuses what the backend would leave to the CPU.
-    lowers_pairs: bool = False  # Whether one of two neighbours is lowered where nothing can stand between them.
+    liberties: Liberty = NO_LIBERTY
+    wishes: Liberty = NO_LIBERTY  # Those that might have helped.
 
     def building(
         self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None, opset: int = 0
@@ -55,7 +68,8 @@ class Job:
         fed = [value for value in graph.inputs if not value.stored]
         accept = accept or (lambda node: node.outputs)
         limits = self.target.limits_exceeded if self.target else _no_limits
-        return building(BuildContext(self.model, opset or graph.opset, fed, accept, limits))
+        precision = self.target.precision if self.target else Precision.FLOAT32
+        return building(BuildContext(self.model, opset or graph.opset, fed, accept, limits, precision))
 
     def record(self, rules: Iterable[Step | Retyping]) -> None:
         for rule in rules:

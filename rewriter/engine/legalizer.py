@@ -15,6 +15,7 @@ from ..analysis.folding import fold, is_foldable
 from ..analysis.rounding import keep_exact, must_be_exact
 from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
 from ..ir.inference import fingerprint, sweep
+from ..ir.spelling import without_defaults
 from ..language.builder import MAX_NODES
 from ..language.matching import has_outline
 from ..language.pattern import ANYTHING
@@ -23,8 +24,9 @@ from ..language.rule_set import RuleSet
 from ..support.errors import Declined, Interruption, require
 from ..support.progress import counted
 from ..targets.cost import cost
+from ..targets.forms import keeps_values
 from ..targets.target import Limit, Scope, Target
-from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, is_needed_identity
+from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, Liberty, is_needed_identity
 
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
 _MAX_PRICED_NODES = 400
@@ -66,7 +68,12 @@ class Legalizer:
             start = next_serial()
             for node in counted("lowering", sweep(graph)):
                 is_just_built = node.serial > start and node.op != "Identity"  # And so found legal.
-                if not is_just_built and self._target.refusal(node) and not self._spell_out(node):
+                if (
+                    not is_just_built
+                    and self._target.refusal(node)
+                    and not self._spell_out(node)
+                    and not self._leave_out_defaults(node)
+                ):
                     self._replace(node, graph)
 
     def run_where_it_pays(self, graph: Graph) -> int:
@@ -127,6 +134,16 @@ class Legalizer:
         self._job.applied.update([] if node.is_verbatim else ["spell_out_defaults"])
         return not node.is_verbatim
 
+    def _leave_out_defaults(self, node: Node) -> bool:
+        """The opposite, for an importer that takes the node only without them."""
+        if not (node.is_verbatim and (written := node.source)):
+            return False
+        node.source = without_defaults(written, node.opset)
+        if self._target.refusal(node):
+            node.source = written
+        self._job.applied.update([] if node.source is written else ["leave_out_defaults"])
+        return node.source is not written
+
     def _begin(self, node: Node, budget: int) -> None:
         self._used, self._budget, self._is_exact = [], budget, any(map(must_be_exact, node.outputs))
         self._dead_ends, self._failures = {}, 0
@@ -166,6 +183,10 @@ class Legalizer:
         try:
             return self._lower(node)
         except Declined as reason:
+            if keeps_values(node):
+                self._job.wishes |= Liberty.PASSING_CASTS
+                if Liberty.PASSING_CASTS in self._job.liberties:
+                    return node.outputs
             raise Declined(str(reason) or f"it would need {node.op}. {limit.reason.rstrip('.')}") from None
 
     def _lower(self, node: Node) -> Sequence[Value | None]:

@@ -19,7 +19,7 @@ from ..targets.cost import arithmetic, cost
 from ..targets.target import Scope, Target
 from .checking import refused_nodes
 from .editing import Pass
-from .job import MOVING, Job
+from .job import MOVING, Job, Liberty
 from .legalizer import Legalizer
 
 _CHECKS = ("bound_integers", "flag_rounded_integers")  # Passes that change nothing, and may decline the model.
@@ -65,7 +65,7 @@ class Pipeline:
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
             self._run_passes(graph, "separate_neighbours")
-            if job.lowers_pairs and self._legalizer.part_neighbours(graph):
+            if Liberty.LOWERING_PAIRS in job.liberties and self._legalizer.part_neighbours(graph):
                 self._run_passes(graph, "separate_neighbours")
             self._run_passes(graph, "flag_rounded_integers")
         job.model.edit_subgraphs(graph, self.run, lambda node: not self._target.refusal(node))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto
+from onnx import AttributeProto, helper
 
 from ..protos.schemas import NEWEST_OPSET, Signature, is_deprecated, make_attribute, signature
 from ..protos.scopes import DEFAULT_DOMAINS
@@ -71,6 +72,23 @@ def move(node: Node, opset: int) -> None:
     if _fails_the_checker(node) or signature(node.written_op, opset) is not signature(node.written_op, node.opset):
         node.is_verbatim = False
     node.opset = opset
+
+
+def without_defaults(written: onnx.NodeProto, opset: int) -> onnx.NodeProto:
+    """A copy with only the attributes that say something."""
+    known = signature(written.op_type, opset) if written.domain in DEFAULT_DOMAINS else None
+    defaults = {name: each.default_value for name, each in known.schema.attributes.items()} if known else {}
+
+    def is_default(given: onnx.AttributeProto) -> bool:
+        default = defaults.get(given.name)
+        return bool(
+            default and default.type and helper.get_attribute_value(default) == helper.get_attribute_value(given)
+        )
+
+    bare = deepcopy(written)
+    del bare.attribute[:]
+    bare.attribute.extend(each for each in written.attribute if not is_default(each))
+    return bare
 
 
 def _fails_the_checker(node: Node) -> bool:
@@ -247,7 +265,7 @@ def _write_resize(node: Node, spelling: Spelling, version: int) -> None:
             attrs["scales"] = spelling.inputs.pop().data.tolist()
         return
     if attrs["mode"] != "nearest":
-        attrs["nearest_mode"] = "round_prefer_floor"
+        attrs["nearest_mode"] = "floor"  # It has no effect. Torch writes this one, so every importer takes it.
     require(version < 13 or attrs["coordinate_transformation_mode"] != "tf_half_pixel_for_nn")
     for index in (1, 2):
         if version < 13 and inputs[index].is_absent:

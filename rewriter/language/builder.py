@@ -12,6 +12,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..analysis.folding import MAX_OPTIONAL_BYTES, fold, is_foldable
+from ..analysis.precision import Precision
 from ..ir.dims import Shape, provably_different
 from ..ir.graph import Absent, Array, Node, Value, node_builder
 from ..ir.inference import infer
@@ -34,6 +35,7 @@ class BuildContext:
     inputs: Sequence[Value]  # What the graph is fed.
     accept: Callable[[Node], Sequence[Value | None]] = lambda node: node.outputs  # May lower the node further.
     limits_exceeded: Callable[[Node], Set[str]] = lambda _: frozenset()  # The names of the target's that refuse a node.
+    precision: Precision = Precision.FLOAT32
     built: int = 0  # How many nodes, so far.
 
     @property
@@ -63,6 +65,11 @@ def current_context() -> BuildContext:
 def graph_inputs() -> Sequence[Value]:
     """What the graph in which the rule is running is fed."""
     return current_context().inputs
+
+
+def target_precision() -> Precision:
+    """What the backend for which the rule is running computes floats in."""
+    return current_context().precision
 
 
 def steps_within_limit(count: int) -> Iterator[int]:

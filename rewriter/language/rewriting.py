@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ..ir.graph import Node, Value
+from ..ir.graph import Node, Value, next_serial, nodes_behind
 from ..ir.inference import TypeConflict
 from ..protos.schemas import attribute_names, signature
 from ..support.errors import (
@@ -25,7 +25,7 @@ from ..support.errors import (
     require,
     suggest,
 )
-from .builder import as_value
+from .builder import as_value, target_precision
 from .matching import Bindings, Misses, describe, match_roots
 from .pattern import Call, check_against_schemas, parse_pattern
 
@@ -189,16 +189,34 @@ class Rule(Step):
                 keywords = bound[parameter.name]
             else:
                 positional += bound[parameter.name]
-        result = self.call(lambda: node, *positional, **keywords)
+        start, result = next_serial(), self.call(lambda: node, *positional, **keywords)
         if result is None:
             raise Inapplicable("the pattern matches, and the function returned None")
         returned = list(result) if isinstance(result, tuple | list) else [result]
+        if target_precision().is_narrow:
+            _require_precision(roots, nodes_behind((x for x in returned if isinstance(x, Value)), start))
         if len(roots) == 1:
             return {node: self.checked(node, returned)}
         if len(returned) != len(roots):
             raise self.fault(node, f"gives {len(returned)} results for the {len(roots)} roots of its pattern")
         pairs = zip(roots, returned, strict=True)
         return {root: self.checked(root, item if isinstance(item, tuple | list) else [item]) for root, item in pairs}
+
+
+def _require_precision(roots: Sequence[Node], built: Sequence[Node]) -> None:
+    """A rule may hand on a large constant that the model has, but bring none."""
+    precision = target_precision()
+    if (brought := _largest_constant(built)) > precision.largest:
+        matched = [*roots, *(x.producer for root in roots for x in root.inputs if x.producer)]
+        require(
+            brought <= _largest_constant(matched), f"it takes the constant {brought:.3g}, too large for {precision}"
+        )
+
+
+def _largest_constant(nodes: Sequence[Node]) -> float:
+    """Of the finite floats that they read."""
+    constants = {x for node in nodes for x in node.inputs if x.is_constant and x.dtype.kind == "f"}
+    return max((float(np.abs(x.data).max(initial=0, where=np.isfinite(x.data))) for x in constants), default=0)
 
 
 def _conflict(old: Value, new: Value) -> str:

@@ -163,9 +163,9 @@ def on_every_tensor(limit: Limit, test: Callable[[Value], object], judges_views_
     yield replace(limit, scope=Scope.INPUT, is_exceeded=test)
 
 
-def findings_in(path: Path) -> list[Finding]:
+def findings_in(path: Path, other_keys: Sequence[str] = ()) -> list[Finding]:
     """Of a file that holds only `[[limit]]` tables, and the `evidence` of those that state none."""
-    table = Table(read_toml(path), ("evidence", "limit"), path)
+    table = Table(read_toml(path), ("evidence", "limit", *other_keys), path)
     return list(read_findings(table, evidence_in(table) or Evidence.RAN))
 
 

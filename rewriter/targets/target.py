@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import onnx
 
+from ..analysis.precision import Precision
 from ..ir.graph import Node
 from ..ir.model import read_graph
 from ..ir.spelling import spell
@@ -22,6 +23,7 @@ from ..protos.schemas import operator_names
 from ..protos.scopes import all_graphs, qualified_name
 from ..support.errors import Declined, UsageError, suggest
 from ..support.reports import printable
+from ..support.tables import one_of
 
 Release: TypeAlias = tuple[int, ...]
 
@@ -160,12 +162,14 @@ class Target:
     min_opset: int = 0
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
     backends: tuple[str, ...] = field(default=(), repr=False, compare=False)  # The modules whose rules serve it.
+    precision: Precision = Precision.FLOAT32
 
     def __post_init__(self) -> None:
         for key in ("operators", "refused", "known_operators"):
             if not isinstance(names := getattr(self, key), frozenset | None):
                 object.__setattr__(self, key, _operators_named(names))
         object.__setattr__(self, "limits", tuple(self.limits))
+        object.__setattr__(self, "precision", Precision(one_of(list(Precision), self.precision)))
         if stray := [item for item in self.limits if not isinstance(item, Limit)]:
             raise UsageError(f"{stray[0]!r} is not a limit; is its @limit(...) missing?")
 

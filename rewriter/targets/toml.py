@@ -10,6 +10,7 @@ from typing import Any
 
 from onnx import AttributeProto, helper
 
+from ..analysis.precision import Precision
 from ..ir.graph import Node, Value
 from ..ir.opsets import RENAMED_OPERATORS
 from ..protos.schemas import NEWEST_OPSET, Signature, attribute_names, signature
@@ -27,7 +28,7 @@ from .vocabulary import require_trait
 FORMAT = 2
 OWN = "own"  # Among the preferred opsets: the model's.
 
-_ABOUT = ("format", "description", "evidence", "caveat", "preferred-opsets", "tried", "probe")
+_ABOUT = ("format", "description", "evidence", "caveat", "precision", "preferred-opsets", "tried", "probe")
 _LIMITING = """extends opset min-opset ir-version operators allow refuse types max-rank static-shapes external-data
     listed-weights operator limit""".split()
 KEYS = (*_ABOUT, *_LIMITING)
@@ -76,6 +77,7 @@ def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
     return replace(
         target,
         evidence=evidence,
+        precision=next(map(Precision, table.each("precision", str, partial(one_of, list(Precision)))), base.precision),
         limits=(*base.limits, *_limits(table, evidence), *found),
         advice=lambda model: [*base.advice(model), *filter(None, [untried_notice(tried, model)])],
     )

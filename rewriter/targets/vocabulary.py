@@ -84,6 +84,7 @@ OF_TENSORS = {
     "rank": Trait("the rank of {}", lambda value: value.rank),
     "shape": Trait("the shape of {}", lambda value: value.shape),
     "elements": Trait("the number of elements in {}", lambda value: math.prod(_each(value.shape))),
+    "batched": Trait("{} is known to have a batch axis", lambda value: forms.batch_axis(value) is not None),
     "fixed": Trait("the sizes of {} are fixed", lambda value: is_static(value.shape)),
 }
 # These change as the graph is edited, so only a limit on neighbours can name them.
@@ -184,6 +185,7 @@ OF_NODES = {
         "the sizes that {} works along", _of_axes(lambda axes, shape: tuple((*shape, 1)[a] for a in axes))
     ),
     "along-channels": Trait("axis 1 is among those that {} works along", _of_axes(lambda axes, _: 1 in axes)),
+    "along-batch": Trait("the batch is among the axes that {} works along", forms.is_along_batch),
     "along-last": Trait("the last axis is among those that {} works along", _of_axes(lambda a, s: len(s) - 1 in a)),
     "along-all": Trait("every axis is among those that {} works along", _of_axes(lambda a, s: len(a) == len(s))),
     "along-adjacent": Trait(
@@ -197,6 +199,8 @@ OF_NODES = {
     "stretched": Trait("the list of which of {} operands broadcast", _stretched),
     "diagonal": Trait("a label is repeated in one of {} terms", _of_terms(lambda t: bool(re.search(r"(\w).*\1", t)))),
     "ellipsis": Trait("an ellipsis is among {} labels", _of_terms(lambda term: "..." in term)),
+    "lossless": Trait("{} values are kept as they were", forms.keeps_values),
+    "unsigned": Trait("{} data is known not to be negative", forms.is_unsigned),
     "masked": Trait("infinities are among {} operands", lambda node: any(map(is_masked, _given(node)))),
     "operator": Trait("{} operator", lambda node: node.op),
     "idle": Trait("{} output is just its input", forms.is_idle),

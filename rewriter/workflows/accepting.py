@@ -17,6 +17,7 @@ from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
 from ..protos.runtime import RuntimeRefusal
 from ..running.feeds import FeedSource
+from ..running.float16 import errors_in_float16
 from ..running.reference import Reference, verify_on_runtime
 from ..support.errors import VerificationError
 from ..support.progress import announce
@@ -24,6 +25,7 @@ from ..support.reports import UNVERIFIED, Verification
 from .audit import Audit, RuleAtFault
 
 _MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
+_WORTH_TELLING = 0.02  # An error in float16, as a share of its output's range.
 
 
 def reference_for(
@@ -95,6 +97,23 @@ def accepted(
         for output in differing
     ]
     return verification
+
+
+def in_float16(file: ModelFile, reference: Reference, result: onnx.ModelProto) -> list[str]:
+    """Notices on what float16 does to the result. Raises if it overflows where the original does not."""
+    announce("rounding to float16")
+    if max(after := errors_in_float16(result, reference.runs) or [0]) <= _WORTH_TELLING:
+        return []
+    before = errors_in_float16(amend(file.proto).proto, reference.runs) or [math.inf] * len(after)
+    if any(
+        math.isfinite(old) and math.isinf(new) and not run.kind.is_extreme
+        for run, old, new in zip(reference.runs, before, after, strict=True)
+    ):
+        raise VerificationError(f"{file.label} was rewritten, but overflows float16 where the original does not")
+    run, old, new = max(zip(reference.runs, before, after, strict=True), key=lambda each: each[2])
+    fates = ["overflows" if math.isinf(error) else f"is off by {error:.1%} of its range" for error in (new, old)]
+    inputs = reference.origin if run.kind.is_ordinary else run.kind
+    return [f"With each tensor rounded to float16, an output {fates[0]} on {inputs}. The original's {fates[1]}."]
 
 
 def _audit(file: ModelFile, request: Request, reference: Reference) -> tuple[str, list[str]]:

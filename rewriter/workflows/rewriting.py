@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from ..analysis.precision import Precision
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
@@ -27,7 +28,7 @@ from ..running.feeds import FeedSource
 from ..support.errors import VerificationError
 from ..support.reports import RewriteReport
 from ..targets.target import Target
-from .accepting import accepted, reference_for, with_warning_last
+from .accepting import accepted, in_float16, reference_for, with_warning_last
 from .refusing import refusal, split_offer
 
 _WORTH_COLLECTING = 128 << 20  # Bytes of weights.
@@ -78,6 +79,8 @@ def fit_file(
             return fit_file(file, untidied, renamed, verify, inputs)
         if not verification and is_quantized(file.proto):
             outcome.job.exactness = Exactness.APPROXIMATE
+        if target and target.precision is Precision.FLOAT16:
+            notices += in_float16(file, reference, outcome.proto)
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
     placed = placement_in(result, target)
     report = RewriteReport(

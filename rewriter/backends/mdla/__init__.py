@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rewriter import Evidence, Target
+from rewriter import Evidence, Precision, Target
 from rewriter.authoring import Release, limits_from, limits_in, spell_release
 
 from . import arithmetic, layout, tensors, windows
@@ -37,6 +37,7 @@ TARGETS = tuple(
         limits=tuple(limit for limit in LIMITS if limit.holds_in(release)),
         known_operators=frozenset(operators.split()),
         caveat=_CAVEAT.format(name),
+        precision=Precision.FLOAT16,
     )
     for release, operators in _IN_THE_TABLES.items()
 )
