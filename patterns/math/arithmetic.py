@@ -81,6 +81,14 @@ def uniform_constant_to_scalar(node: Node, a: Value, b: Value) -> Value | None:
     return op[node.op](scalar, x) if a is constant else op[node.op](x, scalar)
 
 
+@rule("(Add | Sub | Mul | Div | Max | Min | Pow)(a, b)", exactness="exact")
+def align_ranks(node: Node) -> Value | None:
+    """Broadcasting gives an operand leading axes of size 1, which a Reshape can give it too."""
+    if all(x.rank == node.output.rank or (x.is_constant and not x.rank) for x in node.inputs):
+        return None
+    return op[node.op](*(reshape(x, padded_shape(x, node.output.rank)) for x in node.inputs))
+
+
 @rule(f"{_BINARY}(a, b)", exactness="exact")
 def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value | None:
     """If an operand varies along one run of axes, the other is [before, run, after] to it."""
@@ -115,6 +123,16 @@ def broadcast_both_operands(node: Node, a: Value, b: Value) -> Value:
     require(a.is_constant or b.is_constant or a.shape != b.shape)
     require(node.op in ("Max", "Min") or not any(x.is_constant and x.shape == shape for x in (a, b)))
     return op[node.op](at_run_time(expand(a, shape), b), at_run_time(expand(b, shape), a))
+
+
+@rule(f"{_BINARY}(a, b)", exactness="exact", stage="fallback")
+def spread_scalar(node: Node) -> Value:
+    """One number acts as a row of it does."""
+    length = int(node.output.shape[-1]) if node.output.rank else 1
+    is_scalar = [x.is_constant and x.size == 1 for x in node.inputs]
+    require(length > 1 and any(is_scalar))
+    pairs = zip(node.inputs, is_scalar, strict=True)
+    return op[node.op](*(expand(x, [*x.shape[:-1], length]) if spreads else x for x, spreads in pairs))
 
 
 @rule("(Max | Min)(x, bound)", exactness="exact")

@@ -5,10 +5,18 @@ import math
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.authoring import LONGEST_SAFE_SUM, may_be_infinite, must_be_exact, product, summed_length
+from rewriter.authoring import (
+    LONGEST_SAFE_SUM,
+    may_be_infinite,
+    must_be_exact,
+    product,
+    summed_length,
+    target_precision,
+    value_range,
+)
 
 from ..shared.axes import concat, narrow, pad_axis, reshape, runs
-from ..shared.numbers import require_slack, selected
+from ..shared.numbers import largest_float, require_slack, selected
 
 
 def _axes(node: Node) -> list[int]:
@@ -71,21 +79,24 @@ def reduce_image_height(node: Node, x: Value) -> Value:
 def sum_in_blocks(node: Node, x: Value) -> Value:
     """A long sum is the sum of the sums of short blocks, which loses far fewer digits. Zeros fill the last block."""
     require(x.dtype.kind == "f" and _is_long_sum(node))
+    takes_means = node.op == "ReduceMean" and target_precision().is_narrow  # The sum would overflow.
+    reduce, counted = op.ReduceMean if takes_means else op.ReduceSum, 1
     for before, length, after in _reduced_runs(node):
         root = math.isqrt(length - 1) + 1
         block = next((size for size in range(root, 4 * root) if length % size == 0), root)
-        rows = pad_axis(reshape(x, [1, before, length, after]), 2, 0, -length % block)
-        sums = op.ReduceSum(reshape(rows, [1, before * -(-length // block), block, after]), [2])
-        x = op.ReduceSum(reshape(sums, [1, before, -(-length // block), after]), [2])
+        rows, blocks = pad_axis(reshape(x, [1, before, length, after]), 2, 0, -length % block), -(-length // block)
+        sums = reduce(reshape(rows, [1, before * blocks, block, after]), [2])
+        x = reduce(reshape(sums, [1, before, blocks, after]), [2])
+        counted *= blocks * block if takes_means else 1
     total = reshape(x, node.output.shape)
-    return total / (node.inputs[0].size // total.size) if node.op == "ReduceMean" else total
+    return total / (node.inputs[0].size // total.size / counted) if node.op == "ReduceMean" else total
 
 
 @rule("ReduceMean(x, *_, **_)", exactness="exact")
 def mean_by_division(node: Node, x: Value) -> Value:
     """The mean is the sum over the count. For one whose last bit counts, where a reciprocal would change that."""
     count = summed_length(node) or 0
-    require(count and must_be_exact(node.output))
+    require(count and must_be_exact(node.output) and not target_precision().is_narrow)
     return op.ReduceSum(x, _axes(node), keepdims=node["keepdims"]) / count
 
 
@@ -109,6 +120,15 @@ def reduce_by_matmul(node: Node, x: Value) -> Value:
         else:
             x = weights[None] @ reshape(x, [before, length, after])
     return reshape(x, node.output.shape)
+
+
+@rule("ReduceSum(x, *_, **_)", stage="fallback")
+def sum_by_mean(node: Node, x: Value) -> Value:
+    """The sum is the mean times the count."""
+    count = summed_length(node) or 0
+    require(x.dtype.kind == "f" and count and _axes(node) and not value_range(x).is_whole)
+    require_slack(node)
+    return op.ReduceMean(x, _axes(node), keepdims=node["keepdims"]) * float(count)
 
 
 @rule("ReduceMin(x, axes, **rest)", exactness="exact")
@@ -138,8 +158,7 @@ def log_sum_exp_from_the_maximum(node: Node, x: Value) -> Value:
     require(x.dtype.kind == "f")
     if not (axes := _axes(node)):
         return x
-    largest = np.finfo(x.dtype).max
-    peak = op.ReduceMax(op.Clip(x, -largest, largest) if may_be_infinite(x) else x, axes)
+    peak = op.ReduceMax(op.Clip(x, -largest_float(x), largest_float(x)) if may_be_infinite(x) else x, axes)
     return reshape(op.Log(op.ReduceSum(op.Exp(x - peak), axes)) + peak, node.output.shape)
 
 

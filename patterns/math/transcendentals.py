@@ -6,8 +6,17 @@ from rewriter import Array, Node, Value, op, require, rule
 from rewriter.authoring import value_range
 
 from ..shared.axes import is_uniform, narrow, pad, reshape
-from ..shared.numbers import ATANH_OF_ERF, as_float, nearest_whole, odd_polynomial, require_float32, step
+from ..shared.numbers import (
+    ATANH_OF_ERF,
+    as_float,
+    nearest_whole,
+    odd_polynomial,
+    require_float32,
+    saturating_polynomial,
+    step,
+)
 
+_MAX_SQUARED = 16
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _ARCTANGENT = [(-1) ** n / (2 * n + 1) for n in range(8)]
 # The first parts have so few bits that their whole multiples are exact.
@@ -43,12 +52,24 @@ def power_by_products(x: Value, exponent: Array) -> Value | None:
     return x * x if exponent.item() == 2 else x * x * x
 
 
+@rule("Pow(x, exponent)", stage="fallback")
+def power_by_squaring(x: Value, exponent: Array) -> Value:
+    """x ** 2n = (x ** n) ** 2, x ** (2n + 1) is x times that, and x ** -n = (1 / x) ** n. Up to the 16th power."""
+    require(x.dtype.kind == "f" and exponent.shape == () and abs(exponent.item()) in range(1, _MAX_SQUARED + 1))
+    result = base = x if exponent > 0 else 1 / x
+    for bit in f"{abs(int(exponent)):b}"[1:]:
+        result = result * result * base if bit == "1" else result * result
+    return result
+
+
 @rule("Pow(x, y)", stage="fallback")
 def power_by_logarithm(x: Value, y: Value) -> Value:
     """x ** y = exp(y * log |x|), negated where x < 0 and y is odd. Holds where the power is finite."""
     require_float32(x, y)
     require(not y.is_constant or y.size > 1)
-    size = op.Exp(op.Clip(op.Log(op.Abs(x)), -1e30) * y)
+    is_zero = 1 - step(magnitude := op.Abs(x))  # Not every backend makes -inf of log(0).
+    root = op.Exp((op.Log(magnitude + is_zero) - is_zero * 1e30) * (y * 0.5))  # Nor inf of a large exponent.
+    size = root * root
     if value_range(x).low >= 0:
         return size
     is_odd = op.Abs(y - op.Round(y * 0.5) * 2)
@@ -81,7 +102,7 @@ def log_by_refinement(x: Value) -> Value:
 def erf_by_tanh(x: Value) -> Value:
     """erf(x) is the tanh of an odd polynomial, to within 3e-7."""
     require_float32(x)
-    return op.Tanh(odd_polynomial(x, ATANH_OF_ERF))
+    return op.Tanh(saturating_polynomial(x, ATANH_OF_ERF, reach=4))
 
 
 @rule("(Sin | Cos)(x)")

@@ -8,7 +8,7 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.authoring import overhang, padding, spans
 
 from ..shared.axes import pad, take_range
-from ..shared.numbers import is_finite
+from ..shared.numbers import is_finite, largest_float, require_slack
 
 _MAX_TAPS = 64  # Along one axis. Each is a slice of its own.
 _REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
@@ -43,8 +43,30 @@ def pad_before_max_pool(node: Node, x: Value) -> Value | None:
     require(x.dtype.kind == "f")
     if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or len(node.outputs) > 1):
         return None
-    lowest = float(np.finfo(x.dtype).min) if is_finite(x) else -np.inf
+    lowest = -largest_float(x) if is_finite(x) else -np.inf
     return _unpadded_pool(node, _fully_padded(node, lowest), storage_order=0)
+
+
+@rule("MaxPool(x, auto_pad='NOTSET', dilations=dilations, **_)", exactness="exact", stage="fallback")
+def pad_max_pool_by_its_edge(node: Node, x: Value, dilations: list[int]) -> Value:
+    """A window that reaches past the edge holds the edge too, so repeating that changes no maximum."""
+    before, after = padding(node)
+    after = np.add(after, overhang(node)).tolist()
+    require(set(dilations) == {1} and not node.needs(1) and any(before + after))
+    require((np.maximum(before, after) < spans(node)).all())
+    return _unpadded_pool(node, op.Pad(x, [0, 0, *before, 0, 0, *after], mode="edge"), storage_order=0)
+
+
+@rule("AveragePool(x, auto_pad='NOTSET', count_include_pad=counts_padding, **_)", stage="fallback")
+def average_by_convolution(node: Node, x: Value, counts_padding: int) -> Value | None:
+    """An average over whole windows is a depthwise Conv with equal weights."""
+    require(x.dtype == np.float32 and not any(overhang(node)) and (counts_padding or not any(node["pads"])))
+    kernel = node["kernel_shape"]
+    require(is_finite(x) and max(kernel) <= _MAX_TAPS)
+    require_slack(node)
+    channels, window = int(x.shape[1]), {name: node[name] for name in ("strides", "dilations", "pads")}
+    result = op.Conv(x, np.full((channels, 1, *kernel), 1 / np.prod(kernel)), group=channels, **window)
+    return result if result.shape == node.output.shape else None
 
 
 @rule("AveragePool(_, auto_pad='NOTSET', count_include_pad=counts_padding, **_)")

@@ -9,6 +9,7 @@ from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.authoring import resize_factors, resize_rows, sampled_positions
 
 from ..shared.axes import around, expand, lying_along, reshape, with_length
+from ..shared.numbers import selected
 from ..shared.weighted_sums import weighted_sums
 
 _CUBIC_TAPS = 4
@@ -98,6 +99,15 @@ def resize_by_expand(node: Node, x: Value) -> Value | None:
         rows = reshape(x, [before * length, 1, after])
         x = reshape(expand(rows, [before * length, shape[axis] // length, after]), shape)
     return x
+
+
+@rule("Resize(x, *_, **_)", stage="fallback")
+def repeat_by_conv_transpose(node: Node, x: Value) -> Value:
+    """Repeating each pixel is a depthwise ConvTranspose with weights of 1."""
+    require(x.rank == 4 and x.dtype == np.float32 and _is_repetition(node) and set(resize_factors(node)) <= {2, 3})
+    channels, strides = int(x.shape[1]), [int(scale) for scale in (_scales(node) or [])[2:]]
+    ones = np.ones((channels, 1, *strides))
+    return selected(lambda finite: op.ConvTranspose(finite, ones, strides=strides, group=channels), x)
 
 
 def _taps(node: Node, axis: int) -> tuple[Array, Array]:

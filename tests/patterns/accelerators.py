@@ -189,6 +189,14 @@ def statistics_by_element(net):
     return net.add("BatchNormalization", x, *(net.weights(x.shape[1:]) for _ in range(3)), variance, spatial=0)
 
 
+def on_an_image(*operators):
+    def generate(net):
+        with net.always_picking(net.input([net.between(1, 2), *(net.between(2, 7) for _ in range(3))])):
+            return GENERATORS[net.choice(*operators)][0](net)
+
+    return generate
+
+
 def capped(operators, measure, bound):
     """A target with one limit: no number that `measure` takes from a node is above the bound."""
 
@@ -277,6 +285,11 @@ TARGETS = {
 }
 
 STRATEGIES = {
+    "accumulate_channels_by_convolution": on_an_image("CumSum"),
+    "gather_channels_by_convolution": on_an_image("Gather"),
+    "pad_image_by_convolution": on_an_image("Pad"),
+    "reduce_channels_by_convolution": on_an_image("ReduceMean", "ReduceSum"),
+    "slice_image_by_convolution": on_an_image("Slice"),
     "average_of_averages": large_pool,
     "cast_table_before_look_up": lambda net: net.add("Cast", look_up(net), to=net.choice(1, 6, 7)),
     "concat_merged_axes": on_oversized("Concat"),

@@ -166,7 +166,12 @@ def rounded_mean(net):
     return net.add("Greater", mean, net.constant(0.37, np.float32))
 
 
+def whole_power(net):
+    return net.add("Pow", positive(net, net.pick()), net.scalar(net.choice(-3, -2, -1, 1, 4, 5, 7)))
+
+
 SPECIAL = {
+    "power_by_squaring": whole_power,
     "average_axis_by_axis": large_average,
     "mean_by_division": rounded_mean,
     "sum_in_blocks": long_sum,
