@@ -6,7 +6,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from threading import Semaphore
 from typing import Self
@@ -31,7 +31,7 @@ _MAX_MESSAGE = 200
 _MAX_JOINED, _MAX_FAILED_JOINS = 12, 5
 _MAX_FLUKES = 5  # Beyond these, only a share of the failures may be such as do not come again.
 _MAX_SHARE_OF_FLUKES = 0.35
-_POISONED_HEAP = {"MALLOC_PERTURB_": "165"}  # glibc then fills unused memory, so reading it is not right by luck.
+POISONED_HEAP = {"MALLOC_PERTURB_": "165"}  # glibc then fills unused memory, so reading it is not right by luck.
 
 
 class OutOfTime(Exception):
@@ -64,7 +64,8 @@ class Bench:
         self, runner: str | os.PathLike[str], python: str | os.PathLike[str], timeout: float, jobs: int = 1
     ) -> None:
         self.precision, self.timeout, self.deadline, self.runs = FLOAT32, timeout, math.inf, 0
-        self.hosts = HostPool(lambda: Backend(runner, python, timeout, _POISONED_HEAP))
+        self.variables: Mapping[str, str] = POISONED_HEAP
+        self.hosts = HostPool(lambda: Backend(runner, python, timeout, self.variables))
         self.scouts = Scouts()
         self.tells_of_cpu, self._turns = False, Semaphore(jobs)
         self._doubted = self._flukes = self._failed_joins = 0
@@ -82,6 +83,11 @@ class Bench:
         self.deadline = 0
         self.hosts.stop()
         self.scouts.stop()
+
+    def restart(self, variables: Mapping[str, str]) -> None:
+        """With those in the environment."""
+        self.variables = variables
+        self.hosts.stop()
 
     def require_time(self) -> None:
         if time.monotonic() > self.deadline:

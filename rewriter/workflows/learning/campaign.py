@@ -26,10 +26,10 @@ from ...drawing.models import (
     single,
 )
 from ...drawing.net import Case
-from ...drawing.registry import GENERATORS
+from ...drawing.registry import EVERYDAY, GENERATORS
 from ...support.errors import UsageError
-from ...targets.findings import ANY
-from ...targets.target import Effect
+from ...targets.findings import ANY, Finding
+from ...targets.target import Effect, Target
 from .appeals import Appeals
 from .bench import OutOfTime
 from .examining import Examiner
@@ -41,14 +41,31 @@ from .sites import IS_IMAGE, Site
 from .sketch import MALFORMED, Sketch
 from .study import Student
 from .variations import grown, with_siblings
+from .witnesses import built_in_findings, read_witness
 
-_LAST_SHARE = 0.05  # Of the time. It goes to fresh networks alone.
+# Of the time. The first goes to trying each operator once, if that takes so long, and the last to fresh networks alone.
+_FIRST_SHARE, _LAST_SHARE = 0.2, 0.05
+_URGENCY, _MEMORY = 20, 30  # While networks like real ones fail, they get more time. That goes by so many of the last.
 _MAX_SIBLINGS = 8
+_HIDE_AN_EXPONENTIAL = ("LogSoftmax", "Mish", "ReduceLogSumExp", "Softplus")  # Computed naively, they overflow.
 _SUSPECTS = 3  # In one network.
 _MAX_SAMPLES, _MAX_COVERED_SAMPLES, _MAX_REFUSED_SAMPLES = 48, 12, 1
-_OTHER_NETWORKS = {block_network: 14, fusable_network: 3, plain_network: 2, free_network: 2, exotic_network: 1}
+_OTHER_NETWORKS = {fusable_network: 3, plain_network: 2, free_network: 2, exotic_network: 1}
 
 _Activity = Callable[[Random], object]
+
+
+def _lateness(base: Target, op: str) -> tuple[bool, bool]:
+    """On a slow backend there is no time for every operator. Those that nothing is known of go first, the rare last."""
+    return op in base.known_operators, not any(generator in EVERYDAY for generator in GENERATORS[op])
+
+
+def _precedents(operators: Sequence[str]) -> list[Finding]:
+    """What one importer overlooks, another is likely to. Many such forms are too rare to be drawn in time."""
+    found = (each for findings in built_in_findings().values() for each in findings if each.witness)
+    drawn = (each for each in found if {*operators} & {*each.operators})
+    conditional = (each for each in drawn if each.when or each.either or each.inputs)
+    return sorted(conditional, key=lambda each: bool(each.after))
 
 
 class Campaign:
@@ -59,8 +76,10 @@ class Campaign:
         self._examiner, self._bench, self._faults = examiner, examiner.bench, examiner.faults
         self._seconds, self._wanted_streak, self._start = seconds, streak, time.monotonic()
         self._operators, self._appeals = list(operators) or drawable_operators(), Appeals(examiner)
-        self._sweep = deque(self._operators)
+        self._sweep = deque(sorted(self._operators, key=partial(_lateness, self._faults.base)))
+        self._usual_failures = 0.0  # Their share among the last networks like real ones.
         self._hunches: deque[Sketch] = deque()  # Like a fault that is known, but of another operator.
+        self._precedents = deque(() if streak else _precedents(self._operators))
         self._frequencies, self._sampled = Counter[str](), Counter[Site]()  # Operators in networks, and sites alone.
         self._challenged: set[Site] = set()  # Those that some thread is at.
         self._lock, self._spent = Lock(), defaultdict[_Activity, float](float)
@@ -75,8 +94,11 @@ class Campaign:
             self._try_single: (2, 2),
             self._try_large: (3, 3),
             self._try_hunch: (2, 2),
+            self._try_operator: (60, 60),
+            self._try_precedent: (15, 15),
         }
         if not operators:
+            self._shares[self._try_usual] = (14, 14)
             self._shares |= {partial(self._try_drawn, draw): (n, n) for draw, n in _OTHER_NETWORKS.items()}
             self._shares[self._try_suspects] = (0.1, 14)
 
@@ -102,20 +124,27 @@ class Campaign:
 
     def _next_activity(self) -> _Activity:
         """The one that is furthest behind its share of the time."""
-        if self._sweep:
-            return partial(self._try_operator, self._sweep.popleft())
+        if self._sweep and self.elapsed < _FIRST_SHARE * self._seconds:
+            return self._try_operator
         if self.elapsed > (1 - _LAST_SHARE) * self._seconds:
             return self._try_network
         doubts = self._doubts()
         if self._wanted_streak:
             return self._challenge if doubts else self._try_network
-        waiting: dict[_Activity, Sized] = {self._challenge: doubts, self._try_hunch: self._hunches}
+        waiting: dict[_Activity, Sized] = {
+            self._challenge: doubts,
+            self._try_hunch: self._hunches,
+            self._try_operator: self._sweep,
+            self._try_precedent: self._precedents,
+        }
         return min((activity for activity in self._shares if waiting.get(activity, True)), key=self._lead)
 
     def _lead(self, activity: _Activity) -> float:
         first, last = self._shares[activity]
         running = sum(time.monotonic() - start for each, start in self._running if each == activity)
-        return (self._spent[activity] + running) / (first + (last - first) * self.elapsed / self._seconds / 2)
+        share = first + (last - first) * self.elapsed / self._seconds / 2
+        urgency = 1 + _URGENCY * self._usual_failures * (activity == self._try_usual)
+        return (self._spent[activity] + running) / (share * urgency)
 
     def _weight(self, site: Site) -> float:
         """How often networks hold it, roughly."""
@@ -159,9 +188,14 @@ class Campaign:
         )
         return next(filter(None, draws), None)
 
-    def _try_operator(self, op: str, random: Random) -> None:
-        if case := self._single(op, random, (np.float32,)):
+    def _try_operator(self, random: Random) -> None:
+        with self._lock:
+            op = self._sweep.popleft() if self._sweep else None
+        if op and (case := self._single(op, random, (np.float32,))):
             self._examiner.examine(case.model, case.feeds, random)
+            if op in _HIDE_AN_EXPONENTIAL and len(case.feeds[0]) == 1:
+                loud = [{name: x * 100 for name, x in feed.items()} for feed in case.feeds]
+                self._examiner.examine(case.model, loud, random)
 
     def _try_single(self, random: Random) -> None:
         if case := self._single(random.choice(self._operators), random, TYPES):
@@ -214,6 +248,9 @@ class Campaign:
     def _try_network(self, random: Random) -> None:
         self._try_drawn(self._draw_network, random)
 
+    def _try_usual(self, random: Random) -> None:
+        self._try_drawn(block_network, random)
+
     def _try_suspects(self, random: Random) -> None:
         """An operator that fails beside one neighbour is likely to beside others."""
         pairs = [each.finding for each in self._faults.explanations if each.finding.after]
@@ -234,9 +271,16 @@ class Campaign:
         elif is_usual and fitting.has_changed:
             self._appeals.against_alarms(Sketch.of(case.model, case.feeds), random)
         verdict = self._examiner.pursue(fitting, Worth.USUAL if is_usual else Worth.PLAIN, random)
+        if verdict and is_usual:
+            self._usual_failures += ((not verdict.is_right) - self._usual_failures) / _MEMORY
         if verdict and counts:
             with self._lock:
                 self.networks, self.streak = self.networks + 1, (self.streak + 1) * verdict.is_right
+
+    def _try_precedent(self, random: Random) -> None:
+        with suppress(IndexError):
+            model, feeds = read_witness(self._precedents.popleft())
+            self._examiner.examine(model, feeds[:2], random)
 
     def _try_hunch(self, random: Random) -> None:
         with suppress(IndexError):

@@ -164,7 +164,7 @@ class Observations:
             return price(trait) + (1.0 if condition.relation == "!=" else 0.3 * variety)
         is_plain = value in (0, 1) or (isinstance(value, str) and not trait.endswith("equation"))
         is_idle = trait.endswith(".written") and value  # It is nearly always what is written that counts.
-        if trait.endswith(("masked", "is-image", "idle")) and not value:
+        if trait.endswith(("masked", "is-image", "idle", "batch", "batched")) and not value:
             return price(trait) + 6
         return price(trait) + (2.0 * is_idle if is_plain else 1.5 + 2 * variety)
 
@@ -328,6 +328,11 @@ def price(trait: str) -> float:
     path = trait.removeprefix(AFTER)
     if path == "tensor.is-image":
         return 2.5
+    if path.endswith(".batched") or path in (
+        "lossless",
+        "unsigned",
+    ):  # These mostly tell only that a node stood in a network.
+        return 8
     if path == "opset":  # An operator mostly changes only with its own version.
         return 9
     if path != trait:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
@@ -34,6 +34,7 @@ _FEW_LIMITS, _MOST_DROPPED = 3, 3
 _MAX_SURPRISES = 6  # At a site whose limits are still taken to be exact.
 # Passes from whole networks. Further ones would only cost time.
 _ENOUGH_OF_A_NODE, _ENOUGH_OF_A_PAIR, _ENOUGH_OF_A_SUSPECT = 200, 8, 40
+_REMEMBERED_PAIRS = 6000
 
 
 class Worth(Flag):
@@ -117,6 +118,7 @@ class Knowledge:
         self.explanations: Sequence[Explanation] = ()  # Replaced whole, so that reading it needs no lock.
         self.passes = Counter[str]()  # Of each operator, in whole models.
         self._tensors: set[object] = set()
+        self._passed_over: deque[tuple[Place, bool]] = deque(maxlen=_REMEMBERED_PAIRS)  # With whether each is dear.
         self._brief: Brief | None = None
         self._taken = {limit.name for limit in base.limits}
 
@@ -148,6 +150,18 @@ class Knowledge:
                 is_wanted = self._is_wanted(place, Worth.SOUGHT in worth)
             if is_wanted:
                 self.note_pass_at(place.site, describe(place), is_dear=Worth.USUAL in worth)
+            elif place.site.after == ANY:
+                self._passed_over.append((place, Worth.USUAL in worth))
+
+    def _recall_passes(self, site: Site) -> None:
+        """A limit on a pair that nothing parts makes models be declined, so it has to reckon with all that it bars."""
+        describe = Describer()
+        for _ in range(len(self._passed_over)):
+            place, is_dear = entry = self._passed_over.popleft()
+            if place.site == site:
+                self.note_pass_at(site, describe(place), is_dear)
+            else:
+                self._passed_over.append(entry)
 
     def note_pass_at(self, site: Site, traits: Traits, is_dear: bool = False) -> None:
         with self.lock:
@@ -170,6 +184,9 @@ class Knowledge:
     def note_failure(self, sketch: Sketch, place: Place, verdict: Verdict) -> Failure:
         failure = self.note_failure_of(Sample.at(sketch, place), verdict)
         failure.cause, failure.through = place.cause, place.through
+        if len(place.through) > _MOST_DROPPED:
+            with self.lock:
+                self._recall_passes(place.site)
         return failure
 
     def note_failure_of(self, sample: Sample, verdict: Verdict, was_sought: bool = False) -> Failure:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ...analysis.precision import Precision
 from ...ir.graph import Array
 from ...ir.model import read_graph
 from ...protos.schemas import onnx_type
@@ -26,8 +27,10 @@ _FAR = 0.05
 
 
 @dataclass(frozen=True)
-class Precision:
-    name: str
+class Rounding:
+    """How much of it there is at one precision."""
+
+    name: Precision
     plain_error: float  # The most that one plain layer is off by, as a share of its largest result.
     step: float  # A generous rounding error of one tensor.
     is_relative: bool  # Whether that is a share of each element, or of the tensor's largest.
@@ -36,7 +39,7 @@ class Precision:
 
     @property
     def is_full(self) -> bool:
-        return self.name == FLOAT32.name
+        return not self.name.is_narrow
 
     def is_close(self, got: Array, wanted: Array, spread: Array | float = 0.0) -> bool:
         if got.shape != wanted.shape:
@@ -87,9 +90,9 @@ class Precision:
         return sizes if self.is_relative else np.full(tensor.shape, _largest(tensor))
 
 
-FLOAT32 = Precision("float32", 2e-5, 2.0**-21, is_relative=True, floor=0.0)
-FLOAT16 = Precision("float16", 2e-3, 2.0**-10, is_relative=True, floor=0.004)
-EIGHT_BITS = Precision("8 bits", 6e-2, 1 / 127, is_relative=False, floor=0.05)
+FLOAT32 = Rounding(Precision.FLOAT32, 2e-5, 2.0**-21, is_relative=True, floor=0.0)
+FLOAT16 = Rounding(Precision.FLOAT16, 2e-3, 2.0**-10, is_relative=True, floor=0.004)
+EIGHT_BITS = Rounding(Precision.EIGHT_BITS, 6e-2, 1 / 127, is_relative=False, floor=0.05)
 _FINEST_FIRST = (FLOAT32, FLOAT16, EIGHT_BITS)
 
 
@@ -101,7 +104,7 @@ def plain_error(got: Array, wanted: Array) -> float:
     return float(errors(got, wanted)[0].max()) / _largest(wanted) if got.shape == wanted.shape else np.inf
 
 
-def precision_of(plain_errors: Iterable[float]) -> Precision:
+def precision_of(plain_errors: Iterable[float]) -> Rounding:
     """The coarsest that two plain layers show. One alone may be at fault."""
     shown = sorted(error for error in plain_errors if error <= EIGHT_BITS.plain_error)
     return next(precision for precision in _FINEST_FIRST if (shown[-2:] or [0])[0] <= precision.plain_error)

@@ -127,7 +127,6 @@ def _report(profile: Profile, examiner: Examiner, campaign: Campaign, is_finishe
     is_own_caveat = not profile.base.caveat or profile.base.caveat.startswith("It was learnt from")
     record = {
         "backend": bench.name,
-        "precision": bench.precision.name,
         "models": resumed + bench.runs,
         "largest-tensor": largest,
         "streak": campaign.streak,
@@ -157,7 +156,7 @@ def _report(profile: Profile, examiner: Examiner, campaign: Campaign, is_finishe
         resumed=resumed,
         notices=tuple(notices),
         backend=bench.name,
-        precision=bench.precision.name,
+        precision=str(bench.precision.name),
         limits=tuple(map(summary_of, findings)),
         networks=campaign.networks,
         declined=campaign.declined,

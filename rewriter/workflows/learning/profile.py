@@ -80,6 +80,8 @@ class Profile:
             yield "opset", target.max_opset or NEWEST_OPSET
         if target.min_opset != self.base.min_opset:
             yield "min-opset", target.min_opset
+        if target.precision is not self.base.precision:
+            yield "precision", str(target.precision)
         if target.max_ir != self.base.max_ir:
             yield "ir-version", target.max_ir
         yield from ((limit.name, False) for limit in FILE_LIMITS if limit in target.limits)

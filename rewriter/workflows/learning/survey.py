@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ...analysis.precision import Precision
 from ...ir.graph import Array
 from ...protos.schemas import NEWEST_IR, NEWEST_OPSET
 from ...protos.versions import OLDEST_OPSET, oldest_ir
@@ -20,7 +21,7 @@ from ...running.host import BackendFailure
 from ...support.errors import UsageError
 from ...targets.target import Limit, Target
 from ...targets.toml import FILE_LIMITS
-from .bench import Bench, Unsteady
+from .bench import POISONED_HEAP, Bench, Unsteady
 from .precision import EIGHT_BITS, plain_error, precision_of
 from .sketch import Sketch
 from .trials import trials
@@ -47,12 +48,13 @@ _PLAIN_LAYERS: dict[str, Sequence[tuple[int, ...]]] = {  # The shapes of the inp
 
 @dataclass(frozen=True)
 class Files:
-    """Those that the backend reads."""
+    """Those that the backend reads, and what it computes them in."""
 
     oldest_opset: int
     newest_opset: int
     newest_ir: int
     limits: tuple[Limit, ...]
+    precision: Precision
 
     def applied_to(self, target: Target) -> Target:
         oldest = max(target.min_opset, self.oldest_opset * (self.oldest_opset > OLDEST_OPSET))
@@ -65,6 +67,7 @@ class Files:
                 *(new for new in self.limits if all(new.name != old.name for old in target.limits)),
             ),
             min_opset=oldest,
+            precision=target.precision if target.precision.is_narrow else self.precision,
             max_opset=target.max_opset if newest == NEWEST_OPSET else newest,
             max_ir=target.max_ir if self.newest_ir == NEWEST_IR else min(target.max_ir or NEWEST_IR, self.newest_ir),
             preferred_opsets=usable if target.preferred_opsets == (None,) else target.preferred_opsets,
@@ -139,7 +142,24 @@ def _convolution_step(bench: Bench, opset: int) -> float:
     return max(error for error in errors if error <= _COARSEST_CONVOLUTION)
 
 
+def poison_only_if_cheap(bench: Bench) -> None:
+    """A simulator takes all the memory that its chip has, and filling that can take far longer than a model does."""
+
+    def seconds() -> float:
+        with bench.hosts.borrowed():  # Its start does not count.
+            start = time.monotonic()
+        with suppress(BackendFailure):
+            _run(bench, _plain_layer("Relu", _FIRST_OPSETS[0]))
+        return time.monotonic() - start
+
+    if _LEAST_TIMEOUT < (poisoned := seconds()) < bench.timeout:
+        bench.restart({})
+        if 2 * seconds() > poisoned:
+            bench.restart(POISONED_HEAP)
+
+
 def survey(bench: Bench, shortens_timeout: bool = False) -> Files:
+    poison_only_if_cheap(bench)
     start, runs = time.monotonic(), bench.runs
     usual, working = calibrate(bench)
     if shortens_timeout:
@@ -159,6 +179,7 @@ def survey(bench: Bench, shortens_timeout: bool = False) -> Files:
         _last(range(usual, NEWEST_OPSET + 1), works),
         _last(range(header(usual).ir_version, NEWEST_IR + 1), lambda ir: works(usual, ir)),
         tuple(limit for limit in FILE_LIMITS if layer and not _reads(bench, layer, limit.name)),
+        bench.precision.name,
     )
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,8 +15,10 @@ from ...protos.schemas import numpy_type
 from ...protos.scopes import fed_inputs
 from ...running.feeds import Feed
 from ...running.generation import FeedMaker, Kind
-from ...targets.findings import Finding
+from ...targets.findings import Finding, findings_in
+from ...targets.registry import BUILT_IN
 from ...targets.target import Effect
+from ...targets.toml import KEYS
 from .knowledge import Explanation, Knowledge
 
 _MAX_KEPT_VALUES = 256
@@ -48,6 +52,13 @@ def _is_worth_keeping(array: Array) -> bool:
 
 def _plain(value: np.generic) -> object:
     return float(str(value)) if isinstance(value, np.floating) else value.item()
+
+
+def built_in_findings() -> dict[str, list[Finding]]:
+    """Those that each built-in backend holds as data."""
+    folders = sorted(Path(*import_module(BUILT_IN).__path__).iterdir())
+    files = {folder.name: paths for folder in folders if (paths := sorted(folder.rglob("*.toml")))}
+    return {name: [each for path in paths for each in findings_in(path, KEYS)] for name, paths in files.items()}
 
 
 def read_witness(finding: Finding) -> tuple[onnx.ModelProto, list[Feed]]:
