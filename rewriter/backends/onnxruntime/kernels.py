@@ -1,4 +1,4 @@
-"""Which operators ONNX Runtime 1.17 has a kernel for, at which versions and in which types."""
+"""Which operators a release of ONNX Runtime has a kernel for, at which versions and in which types."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from onnx import TensorProto, defs
 from rewriter import Node, Value
 from rewriter.authoring import onnx_type, spell, written_inputs
 
-TABLE = Path(__file__).with_name("kernels.txt")
-NEWEST_ML_OPSET = 4
+NEWEST_ML_OPSET = {"1.10": 2, "1.17": 4}
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,14 @@ def _is_ordinary(kind: str) -> bool:
     return not kind.startswith(("complex", "float8"))
 
 
+def table_of(release: str) -> Path:
+    return Path(__file__).with_name(f"kernels-{release}.txt")
+
+
 @cache
-def kernels() -> dict[str, list[Kernel]]:
+def kernels(release: str) -> dict[str, list[Kernel]]:
     table = defaultdict(list)
-    for line in TABLE.read_text("utf-8").splitlines():
+    for line in table_of(release).read_text("utf-8").splitlines():
         if not line.startswith("#"):
             op, first, last, *variables = line.split()
             types = {name: listed.split(",") for name, listed in (variable.split("=") for variable in variables)}
@@ -42,10 +45,10 @@ def kernels() -> dict[str, list[Kernel]]:
     return dict(table)
 
 
-def has_kernel(node: Node) -> bool:
+def has_kernel(node: Node, release: str) -> bool:
     if node.op.startswith("ai.onnx.ml."):
         op, inputs = node.op, node.operands
-        schema = defs.get_schema(op.rpartition(".")[2], NEWEST_ML_OPSET, "ai.onnx.ml")
+        schema = defs.get_schema(op.rpartition(".")[2], NEWEST_ML_OPSET[release], "ai.onnx.ml")
     else:
         op, inputs = node.written_op if node.is_verbatim else spell(node, node.opset).op, written_inputs(node)
         schema = defs.get_schema(op, node.opset)
@@ -53,7 +56,7 @@ def has_kernel(node: Node) -> bool:
     kinds = [(formal.type_str, _kind(value)) for formal, value in operands if not (value.is_absent or value.other_type)]
     return any(
         schema.since_version in kernel.versions and all(kernel.takes(*pair) for pair in kinds)
-        for kernel in kernels().get(op, ())
+        for kernel in kernels(release).get(op, ())
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Effect, Evidence, Node, Scope, limit
 from rewriter.authoring import (
+    Limit,
     ModelFile,
     fed_inputs,
     has_oversized_window,
@@ -24,10 +25,23 @@ _WEIGHTS = {"ConvInteger": 1, "MatMulInteger": 1, "QLinearConv": 3, "QLinearMatM
 EXPANDED = "CastLike Gelu HardSwish Mish"  # These have no kernel, and it replaces them by their definitions.
 
 
-@limit(Effect.REFUSED, scope=Scope.MODEL)
-def newer_domain(file: ModelFile) -> bool:
-    """ai.onnx.ml is read up to version 4, even where no node uses it."""
-    return any(entry.domain == "ai.onnx.ml" and entry.version > NEWEST_ML_OPSET for entry in file.proto.opset_import)
+def by_table(release: str) -> tuple[Limit, ...]:
+    """Those that go by the release's kernels."""
+
+    @limit(Effect.REFUSED, scope=Scope.MODEL)
+    def newer_domain(file: ModelFile) -> bool:
+        """A newer version of ai.onnx.ml than it knows is refused, even where no node uses it."""
+        newest = NEWEST_ML_OPSET[release]
+        return any(entry.domain == "ai.onnx.ml" and entry.version > newest for entry in file.proto.opset_import)
+
+    @limit(Effect.REFUSED)
+    def missing_kernel(node: Node) -> bool:
+        """It has no kernel for these types at this opset."""
+        if node.op in EXPANDED.split():
+            return node.op != "CastLike" and node.output.dtype != np.float32
+        return node.op != "Constant" and not has_kernel(node, release)
+
+    return newer_domain, missing_kernel
 
 
 @limit(Effect.REFUSED, scope=Scope.MODEL)
@@ -35,14 +49,6 @@ def zero_for_a_free_size(file: ModelFile) -> bool:
     """An input's size of 0 is taken at its word, so only an empty tensor can be fed."""
     dims = [dim for tensor in fed_inputs(file.proto).values() for dim in tensor.shape.dim]
     return any(dim.HasField("dim_value") and dim.dim_value == 0 for dim in dims)
-
-
-@limit(Effect.REFUSED)
-def missing_kernel(node: Node) -> bool:
-    """It has no kernel for these types at this opset."""
-    if node.op in EXPANDED.split():
-        return node.op != "CastLike" and node.output.dtype != np.float32
-    return node.op != "Constant" and not has_kernel(node)
 
 
 @limit(Effect.WRONG, "ReverseSequence")
@@ -101,7 +107,7 @@ def filtered_axes(node: Node) -> bool:
     return bool(is_filtered) and (node.inputs[0].rank != 4 or not set(resize_factors(node)) <= {2, 3})
 
 
-@limit(Effect.REFUSED, "LayerNormalization")
+@limit(Effect.REFUSED, "LayerNormalization", since="1.17")
 def broadcast_scale(node: Node) -> bool:
     """The scale and the bias need the very shape that is normalized."""
     x, *parameters = (value for value in node.inputs if not value.is_absent)

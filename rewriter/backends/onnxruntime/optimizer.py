@@ -29,7 +29,7 @@ def _passed_on(node: Node) -> Value | None:
     return x if (x.known_dtype, x.known_shape) == (node.output.known_dtype, node.output.known_shape) else None
 
 
-@limit(Effect.WRONG, "MaxPool", scope=Scope.EDGE)
+@limit(Effect.WRONG, "MaxPool", scope=Scope.EDGE, since="1.17")
 def pad_before_max_pool(value: Value, reader: Node) -> bool:
     """A Pad by zeros is merged into the MaxPool after it, whose own padding is -inf."""
     pad = _source(value)
@@ -112,7 +112,7 @@ def vector_product(node: Node) -> bool:
     return sum(value.known_shape is not None and value.rank == 1 for value in node.inputs) == 1
 
 
-@limit(Effect.WRONG, "BatchNormalization")
+@limit(Effect.WRONG, "BatchNormalization", since="1.17")
 def taken_for_a_dense_layer(node: Node) -> bool:
     """It is merged into the columns of a MatMul's weights, wherever Reshapes and Transposes have put those."""
     source = first = _source(node.inputs[0])
@@ -123,7 +123,7 @@ def taken_for_a_dense_layer(node: Node) -> bool:
     return source is not first or node.inputs[0].producer is not source or source.output.rank != 2
 
 
-@limit(Effect.WRONG, "QuantizeLinear", scope=Scope.EDGE)
+@limit(Effect.WRONG, "QuantizeLinear", scope=Scope.EDGE, since="1.17")
 def quantized_twice(value: Value, reader: Node) -> bool:
     """Two quantizations in a row are merged into one, with other steps than either has."""
     first = _source(value)

@@ -1,4 +1,8 @@
-"""The real ONNX Runtime 1.17.1, with its default optimisations."""
+"""The real ONNX Runtime 1.10 and 1.17, with its default optimisations."""
+
+from contextlib import ExitStack
+from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import onnx
@@ -6,7 +10,7 @@ import pytest
 from hypothesis import given, note, seed, settings
 
 import rewriter
-from rewriter.backends.onnxruntime.kernels import TABLE
+from rewriter.backends.onnxruntime.kernels import table_of
 from rewriter.drawing.fusable import fusable_network
 from rewriter.ir.model import FixedInputs
 from rewriter.running.backend import Backend
@@ -20,14 +24,30 @@ from ..witnesses import witnesses_of
 from . import kernels
 
 TARGET = "onnxruntime-1.17"
-LIMITS = {limit.name: limit for limit in rewriter.find_target(TARGET).limits}
+LIMITS = {
+    (release, limit.name): limit
+    for release in kernels.RELEASES
+    for limit in rewriter.find_target(f"onnxruntime-{release}").limits
+    if limit.name != "saturating_products"
+}
 
 
 @pytest.fixture(scope="module")
-def runtime():
-    with Backend("onnxruntime", kernels.python(), 60) as backend:
-        assert backend.version == "1.17.1"
-        yield backend
+def runtimes():
+    with ExitStack() as stack:
+
+        @cache
+        def started(release):
+            backend = stack.enter_context(Backend("onnxruntime", kernels.python(release), 60))
+            assert backend.version == kernels.RELEASES[release][0]
+            return backend
+
+        yield started
+
+
+@pytest.fixture
+def runtime(runtimes):
+    return runtimes("1.17")
 
 
 def assert_right(model, result, runtime, feed=None):
@@ -93,20 +113,36 @@ EXAMPLES = {
     ),
 }
 WITNESSES = witnesses_of("onnxruntime")
+ONLY_THERE = {
+    ("1.10", "taken_for_layer_norm"): on(
+        "4,1,7,1",
+        "s = Pow(x, two) v = ReduceMean(s) e = Add(v, eps) r = Sqrt(e) n = Div(x, r) y = Mul(w, n)",
+        "float two = {2}, float eps = {0.01}, float[1] w = {1.5}",
+        opset=11,
+    )
+}
 
 
-def test_the_table_of_kernels_is_the_releases_own():
-    assert TABLE.read_text("utf-8") == kernels.table()
+@pytest.mark.parametrize("release", kernels.RELEASES)
+def test_the_table_of_kernels_is_the_releases_own(release):
+    assert table_of(release).read_text("utf-8") == kernels.table(release)
 
 
-@pytest.mark.parametrize("name", [name for name in LIMITS if name != "saturating_products"])
-def test_a_limit_is_real_and_rewriting_mends_it(name, runtime):
-    model, feed = WITNESSES.get(name) or (EXAMPLES[name], None)
-    assert name in [blocker.limit for blocker in rewriter.check(model, Target(name, limits=[LIMITS[name]])).blockers]
+@pytest.mark.parametrize(("release", "name"), LIMITS)
+def test_a_limit_is_real_and_rewriting_mends_it(release, name, runtimes):
+    (model, feed), runtime, limit = (
+        deepcopy(WITNESSES.get(name) or (ONLY_THERE.get((release, name)) or EXAMPLES[name], None)),
+        runtimes(release),
+        LIMITS[release, name],
+    )
+    target = rewriter.find_target(f"onnxruntime-{release}")
+    model.ir_version = min(model.ir_version, target.max_ir)
+    model.opset_import[0].version = min(model.opset_import[0].version, target.max_opset)
+    assert name in [blocker.limit for blocker in rewriter.check(model, Target(name, limits=[limit])).blockers]
     report = verify_on_backend(Reference(model, FixedInputs(), feed), model, runtime)
-    assert not report and (LIMITS[name].effect is Effect.WRONG or report.outputs[0].problem == "is not computed")
+    assert not report and (limit.effect is Effect.WRONG or report.outputs[0].problem == "is not computed")
     if name != "integer_log_sum_exp":  # In floats, a result next to a whole number could be cut to either side.
-        assert_right(model, rewriter.rewrite(model, TARGET, allow_approximate=name == "missing_kernel"), runtime, feed)
+        assert_right(model, rewriter.rewrite(model, target, allow_approximate=name == "missing_kernel"), runtime, feed)
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
@@ -163,15 +199,16 @@ def test_a_classifier_from_scikit_learn_is_left_alone():
     [(single_operators, 200), (networks, 30), (seeds.map(fusable_network), 150)],
     ids=["operators", "networks", "fusable"],
 )
-def test_random_models(strategy, count, request, runtime):
-    fitted = []
+@pytest.mark.parametrize("release", kernels.RELEASES)
+def test_random_models(release, strategy, count, request, runtimes):
+    fitted, runtime = [], runtimes(release)
 
     @seed(request.config.getoption("--network-seed"))
     @settings(max_examples=request.config.getoption("--networks") or count, derandomize=False)
     @given(strategy)
     def run(case):
         try:
-            result = rewriter.rewrite(case.model, TARGET, verify=False, on_report=lambda _: None)
+            result = rewriter.rewrite(case.model, f"onnxruntime-{release}", verify=False, on_report=lambda _: None)
         except rewriter.UnsupportedModelError:
             return fitted.append(False)
         note(onnx.printer.to_text(result))
