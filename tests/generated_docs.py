@@ -10,6 +10,7 @@ from rewriter.targets.target import spell_release
 DOCS = Path(__file__).parents[1] / "docs"
 NOTE = "<!-- Written by `python -m tests.generated_docs`. -->"
 FORMER_NAMES = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+WITH_A_PROFILE = ("bm1684x", "k230", "mnn", "ncnn")  # That file is the list of their limits.
 FOLDED = {"Constant", "ConstantOfShape", "Shape", "Size"}
 
 
@@ -77,7 +78,7 @@ A limit past which OpenCV misreads or corrupts memory counts as "silently wrong"
 def other_limits_page():
     families = {}
     for target in rewriter.targets():
-        if not target.name.startswith("opencv") and target.name != "onnxruntime-1.17.1":
+        if not target.name.startswith("opencv") and target.name not in ("onnxruntime-1.17.1", *WITH_A_PROFILE):
             family = families.setdefault(target.backends, {})
             for limit in target.limits:
                 family.setdefault((limit.name, limit.effect, limit.evidence, limit.reason), []).append(target.name)

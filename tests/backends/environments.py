@@ -1,6 +1,7 @@
 """Real backends and compilers, each installed on first use into an environment of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,8 +43,17 @@ def _base_python(version):
         return _run(find_uv_bin(), "python", "find", "--system", version)
 
 
-def python_with(name, version, *requirements):
-    """A Python of that version with those wheels. Where it cannot be had, the test is skipped, except in CI."""
+def install_from_conda_forge(folder, package):
+    if not (micromamba := shutil.which("micromamba")):
+        raise Unavailable(f"{package} needs micromamba")
+    _run(micromamba, "create", "--quiet", "--yes", "--prefix", folder, "--channel", "conda-forge", package)
+
+
+def python_with(name, version, *requirements, bare=(), finish=lambda folder: None):
+    """A Python of that version with those wheels, and the `bare` ones without what they ask for.
+
+    Where it cannot be had, the test is skipped, except in CI.
+    """
     if not is_wanted(name):
         pytest.skip("it needs --every-backend")
     folder = CACHE / name
@@ -53,7 +63,11 @@ def python_with(name, version, *requirements):
         with FileLock(CACHE / f"{name}.lock"):
             if not (folder / "ready").exists():
                 _run(_base_python(version), "-m", "venv", "--clear", folder)
-                _run(python, "-m", "pip", "install", "--no-compile", "--only-binary=:all:", *requirements)
+                install = python, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"
+                _run(*install, *requirements)
+                if bare:
+                    _run(*install, "--no-deps", *bare)
+                finish(folder)
                 (folder / "ready").touch()
     except Unavailable as error:
         if os.environ.get("CI"):

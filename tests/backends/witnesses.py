@@ -1,16 +1,8 @@
-"""The models that a backend's `limits.toml`, or the files in its `limits/`, carry."""
+"""The models that a backend's TOML files carry."""
 
-from pathlib import Path
+from rewriter.workflows.learning.witnesses import built_in_findings, read_witness
 
-from rewriter import backends
-from rewriter.targets.findings import findings_in
-from rewriter.workflows.learning.witnesses import read_witness
-
-FINDINGS = {
-    folder.name: [finding for path in paths for finding in findings_in(path)]
-    for folder in sorted(Path(*backends.__path__).iterdir())
-    if (paths := sorted([*folder.glob("limits.toml"), *folder.glob("limits/*.toml")]))
-}
+FINDINGS = built_in_findings()
 
 
 def witnesses_of(backend):

@@ -30,6 +30,7 @@ from rewriter.workflows.learning.sites import Site
 from rewriter.workflows.learning.witnesses import read_witness
 
 from ..backends.environments import python_with
+from ..backends.learnt import toolchains
 from ..commands import run
 from ..generated_docs import DOCS
 from ..models import parse
@@ -335,12 +336,9 @@ def test_the_manual(tmp_path, monkeypatch):
             assert "in a row came out right" in result.output or verify("model.onnx", "fitted.onnx", on="acme.py")
 
 
-@pytest.mark.parametrize(
-    ("name", "environment"),
-    [("on_mnn.py", ("mnn-3.6.1", "MNN==3.6.1", "numpy")), ("on_tract.py", ("tract-0.23.9", "tract==0.23.9"))],
-)
-def test_a_real_backend(name, environment, tmp_path):
-    python, runner = python_with(environment[0], "3.11", *environment[1:]), RUNNERS / name
+@pytest.mark.parametrize("runner", ["mnn", RUNNERS / "on_tract.py"], ids=["mnn", "tract"])
+def test_a_real_backend(runner):
+    python = toolchains.mnn() if runner == "mnn" else python_with("tract-0.23.9", "3.11", "tract==0.23.9")
     operators = ["Conv", "MaxPool", "LpPool", "Pad", "Abs", "Add", "Mul", "Pow", "Reshape", "Slice", "Concat"]
     report = probe(runner=runner, python=python, operators=operators, streak=12, **PATIENT)
     assert report.streak == 12 and {"Conv", "Pad"} <= set(report.accepted)

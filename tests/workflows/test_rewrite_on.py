@@ -8,10 +8,10 @@ import pytest
 
 from rewriter import UnsupportedModelError, UsageError, check, rewrite, rules, verify
 
-from ..backends.environments import python_with
+from ..backends.learnt import toolchains
 from ..commands import run
 from ..models import operators, parse
-from .faulty import FAILING, RUNNERS, SOFTSIGN, WORKING, planted, product
+from .faulty import FAILING, SOFTSIGN, WORKING, planted, product
 
 ALL_AT_ONCE = parse(
     """(float[1,3,12,12] x) => (y) <float[4,3,3,3] w = {?}, float[4,4,3,3] v = {?}, float[6,5] d = {?}> {
@@ -144,7 +144,7 @@ def test_opencv_without_its_profile(opencv):
     ],
 )
 def test_mnn(body, opset):
-    python, runner = python_with("mnn-3.6.1", "3.11", "MNN==3.6.1", "numpy"), RUNNERS / "on_mnn.py"
+    python, runner = toolchains.mnn(), "mnn"
     model = parse(f"(float[1,3,8,8] x) => (y) <float[4,3,3,3] w = {{?}}, int64[1] axes = {{1}}> {{ {body} }}", opset)
     assert not verify(model, on=runner, python=python)
     assert verify(model, rewritten(model, runner, python=python)[0], on=runner, python=python)

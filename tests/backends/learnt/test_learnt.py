@@ -1,0 +1,126 @@
+"""The targets that have a profile, on their real toolchains."""
+
+import os
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import onnx
+import pytest
+
+import rewriter
+from rewriter import Effect
+from rewriter.drawing.blocks import block_network
+from rewriter.running.feeds import feed_for
+from rewriter.workflows.learning.bench import Bench
+from rewriter.workflows.learning.survey import survey
+from rewriter.workflows.learning.witnesses import read_witness
+
+from ...commands import run
+from ...generated_docs import DOCS
+from ...models import operators, parse
+from ..witnesses import FINDINGS
+from . import toolchains
+
+NETWORKS = {
+    "mnn": (60, 0.95),
+    "ncnn": (30, 0.7),
+    "bm1684x": (12, 0.9),
+    "k230": (6, 0.8),
+}  # With the least share fitted.
+WITNESSES = {f"{name}-{finding.name}": (name, finding) for name in NETWORKS for finding in FINDINGS[name]}
+
+
+@pytest.fixture(scope="module")
+def benches():
+    with ExitStack() as stack:
+
+        @cache
+        def started(name):
+            survey(bench := stack.enter_context(Bench(name, getattr(toolchains, name)(), timeout=300)))
+            assert bench.precision.name is rewriter.find_target(name).precision
+            return bench
+
+        yield started
+
+
+def fit(model, name):
+    return rewriter.rewrite(model, name, verify=False, on_report=lambda _: None)
+
+
+@pytest.mark.parametrize(("name", "finding"), WITNESSES.values(), ids=WITNESSES)
+def test_a_limit_is_real(name, finding, benches):
+    model, feeds = read_witness(finding)
+    verdict = benches(name).verdict_on(model, feeds[: 1 if name == "k230" else None])  # It compiles anew for each.
+    assert verdict.effect is Effect.CPU if finding.effect is Effect.CPU else not verdict.is_right
+
+
+def test_ncnn_needs_floor_as_the_idle_rounding_of_a_resize(benches):
+    body = 'y = Resize<mode = "linear", nearest_mode = "round_prefer_floor">(x, , s)'
+    model = parse(f"(float[1,2,3,4] x) => (float[1,2,6,8] y) <float[4] s = {{1, 1, 2, 2}}> {{ {body} }}", 17)
+    python = toolchains.ncnn()
+    assert not rewriter.verify(model, on="ncnn", python=python)
+    assert rewriter.verify(model, fit(model, "ncnn"), on="ncnn", python=python)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_like_real_ones(name, benches, request):
+    count, least = NETWORKS[name]
+    count, fitted, bench = request.config.getoption("--networks") or count, 0, benches(name)
+    for number in range(count):
+        case = block_network(Random(f"{name} {request.config.getoption('--network-seed')} {number}"))
+        try:
+            result = fit(case.model, name)
+        except rewriter.UnsupportedModelError:
+            continue
+        verdict = bench.verdict_on(result, [feed_for(result, case.feeds[0])])
+        assert verdict is None or verdict.is_right, (number, verdict)
+        fitted += 1
+    assert fitted >= least * count
+
+
+def test_a_focus_stem_and_a_pixel_shuffle_move_onto_the_k230(benches):
+    slices = " ".join(f"q{place} = Slice(x, at{place}, end, axes, two)" for place in range(4))
+    corners = ", ".join(f"int64[2] at{place} = {{{place % 2}, {place // 2}}}" for place in range(4))
+    model = parse(
+        f"""(float[1,3,8,8] x) => (y) <{corners}, int64[2] end = {{8, 8}}, int64[2] axes = {{2, 3}}, int64[2] two = {{2, 2}}, float[8,12,1,1] w = {{?}}>
+        {{ {slices} j = Concat<axis = 1>(q0, q1, q2, q3) c = Conv(j, w) y = DepthToSpace<blocksize = 2>(c) }}""",
+        13,
+    )
+    assert {blocker.op for blocker in rewriter.check(model, "k230").on_cpu} == {"Slice", "DepthToSpace"}
+    assert operators(result := fit(model, "k230")) == ["Conv", "ConvTranspose"]
+    feed = {"x": np.random.default_rng(0).standard_normal((1, 3, 8, 8), np.float32)}
+    assert benches("k230").verdict_on(result, [feed]).effect is None
+
+
+@pytest.mark.parametrize(
+    ("name", "device_file"),
+    [("mnn", "model.mnn"), ("ncnn", "fitted.ncnn.bin"), ("bm1684x", "model.bmodel"), ("k230", "model.kmodel")],
+)
+def test_the_recipe_in_the_manual(name, device_file, tmp_path, monkeypatch):
+    (tmp_path / "sdk").symlink_to(getattr(toolchains, name)().parents[1])
+    monkeypatch.chdir(tmp_path)
+    onnx.save(
+        parse(
+            "(float[1,3,8,8] images) => (y) <float[8,3,3,3] w = {?}> { c = Conv<pads = [1, 1, 1, 1]>(images, w) g = Mish(c) y = DepthToSpace<blocksize = 2>(g) }",
+            18,
+        ),
+        "model.onnx",
+    )
+    sections = re.split(r"^## ", (DOCS / "phones-and-npus.md").read_text("utf-8"), flags=re.M)
+    (section,) = (text for text in sections if f"--target {name} " in text)
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", section, re.S):
+        if language == "python":
+            Path("compile.py").write_text(block)
+        for line in block.splitlines() if language == "sh" else ():
+            if line.startswith("rewriter "):
+                assert (result := run(*shlex.split(line)[1:])).exit_code == 0, result.output
+            else:
+                path = os.pathsep.join([str(tmp_path / "sdk" / "bin"), os.environ["PATH"]])
+                subprocess.run(line, shell=True, check=True, timeout=600, env={**os.environ, "PATH": path})
+    assert Path(device_file).stat().st_size
