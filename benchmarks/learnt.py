@@ -19,6 +19,7 @@ import numpy as np
 
 from rewriter import Array, Target, UnsupportedModelError, find_target, rewrite
 from rewriter.drawing.blocks import block_network
+from rewriter.drawing.exports import varied_network
 from rewriter.drawing.models import network
 from rewriter.drawing.net import Case
 from rewriter.running.agreement import TOLERANCE, errors
@@ -28,7 +29,7 @@ from rewriter.workflows.learning.bench import Bench
 from rewriter.workflows.learning.survey import poison_only_if_cheap
 from rewriter.workflows.learning.trials import trials
 
-KINDS: dict[str, Callable[[Random], Case]] = {"export-like": block_network, "odd": network}
+KINDS: dict[str, Callable[[Random], Case]] = {"export-like": block_network, "varied": varied_network, "odd": network}
 OUTCOMES = ("right", "declined", "refused", "wrong")
 PARTLY_ON_CPU = "right but partly on the CPU"
 

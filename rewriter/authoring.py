@@ -41,6 +41,7 @@ from .support.errors import Declined
 from .support.reports import some_of
 from .targets.findings import limits_from
 from .targets.target import Limit, Release, limits_in, parse_release, spell_release
+from .targets.toml import prices_from
 
 __all__ = [
     "LARGEST_EXACT_INTEGER",
@@ -96,6 +97,7 @@ __all__ = [
     "parse_pattern",
     "parse_release",
     "placeholder",
+    "prices_from",
     "product",
     "provably_different",
     "provably_equal",

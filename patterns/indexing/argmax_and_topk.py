@@ -1,16 +1,34 @@
 """The positions of extremes: ArgMax, ArgMin, Hardmax and TopK."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.authoring import inherit_infinities, may_be_infinite
 
-from ..shared.axes import around, concat, reshape
+from ..shared.axes import around, concat, move_axis, pad, reshape
 from ..shared.capacity import largest_block
-from ..shared.numbers import LARGEST, as_float, cast, halved_and_finite, one_hot, overflowed, require_countable, step
+from ..shared.indices import rows_at
+from ..shared.numbers import (
+    LARGEST,
+    as_float,
+    cast,
+    equals,
+    halved_and_finite,
+    largest_float,
+    one_hot,
+    overflowed,
+    require_countable,
+    signs,
+    step,
+)
 
 _MAX_TOP = 64  # TopK finds one extreme after another, so its work grows with k.
 _MAX_ROUNDS = 64
+_FEW = 4  # So few are found sooner one by one.
+_MAX_COMPARED, _MAX_PAIRS = 2048, 1 << 25  # Counting compares each element of a line with every other.
 
 
 def _position_of(is_candidate: Value, last: int = False) -> Value:
@@ -56,9 +74,60 @@ def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: i
         places.append(_position_of(_is_peak(rest)))
         if round_number < k - 1:
             rest = op.Clip(rest + overflowed(one_hot(places[-1], rest.sizes[1], 1), -1), -LARGEST, LARGEST)
-    top = reshape(concat(values, 1), node.output.shape)
+    return _as_results(node, concat(values, 1), concat(places, 1), factor)
+
+
+def _as_results(node: Node, top: Value, places: Value, factor: int) -> tuple[Value, Value]:
+    x, top = node.inputs[0], reshape(top, node.output.shape)
     inherit_infinities(top := top if factor == 1 else top * factor, [x])
-    return cast(top, x.dtype), cast(reshape(concat(places, 1), node.output.shape), np.int64)
+    return cast(top, x.dtype), cast(reshape(places, node.output.shape), np.int64)
+
+
+def _top(lines: Value, k: int, largest: int = 1) -> Any:
+    return op.TopK(lines, [k], axis=1, largest=largest)
+
+
+def _lines(scores: Value) -> Value:
+    """[before, length, after] as [lines, length]."""
+    before, length, after = scores.sizes
+    return reshape(move_axis(scores, 1, 2), [before * after, length])
+
+
+def _unlined(lines: Value, scores: Value) -> Value:
+    before, _, after = scores.sizes
+    return move_axis(reshape(lines, [before, after, lines.sizes[1]]), 2, 1)
+
+
+@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
+def top_k_by_counting(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
+    """An element's rank is how many others are larger, or are equal and come first. Up to 2,048 elements in a line."""
+    scores, factor = _ranked(x, axis, bool(largest))
+    count, length = (lines := _lines(scores)).sizes
+    require(_FEW < k <= length <= _MAX_COMPARED and count * length**2 <= _MAX_PAIRS)
+    require_countable(2 * length)
+    rows, columns, places = reshape(lines, [count, 1, length]), reshape(lines, [count, length, 1]), np.arange(length)
+    is_ahead = op.Clip(signs(columns - rows) * length + places - places[:, None], 0, 1)
+    chosen = equals(op.ReduceSum(is_ahead, [1]), np.arange(k)[:, None])
+    top, found = (_unlined(reshape(chosen @ each, [count, k]), scores) for each in (columns, places[:, None]))
+    return _as_results(node, top, found, factor)
+
+
+@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
+def top_k_of_best_groups(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
+    """Cut into short groups, a line has its k largest elements in the k groups that have the largest maxima."""
+    scores, factor = _ranked(x, axis, bool(largest))
+    count, length = (lines := _lines(scores)).sizes
+    require(k > _FEW and length > _MAX_COMPARED)
+    require((width := round(math.sqrt(length / k))) > 1, f"it takes nearly all of more than {_MAX_COMPARED:,} elements")
+    require_countable(length)
+    groups = reshape(pad(lines, [0], [-length % width], -largest_float(lines)), [count, -(-length // width), width])
+    best = as_float(_top(op.ReduceMax(groups, [2], keepdims=0), k)[1])
+    in_order = _top(best, k, largest=0)[0]  # So that of equal elements, the first stays ahead.
+    candidates = reshape(rows_at(groups, in_order), [count, k * width])
+    top, among = _top(candidates, k)
+    places = reshape(reshape(in_order, [count, k, 1]) * width + np.arange(width), [count, k * width, 1])
+    found = reshape(rows_at(places, as_float(among)), [count, k])
+    return _as_results(node, _unlined(top, scores), _unlined(found, scores), factor)
 
 
 @rule("TopK(x, _, largest=0, **_)", exactness="exact")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.authoring import product
+from rewriter.authoring import product, require_constant_size
 
-from ..shared.axes import concat, expand, move_axis, narrow, reshape, take_range, with_length
+from ..shared.axes import around, concat, expand, move_axis, narrow, reshape, take_range, with_length
 from ..shared.indices import (
     MAX_STRETCHES,
     counted_forwards,
@@ -15,11 +15,13 @@ from ..shared.indices import (
     integer_row_numbers,
     require_one_hot,
     row_numbers,
+    rows_at,
 )
 from ..shared.lengths import length_of
 from ..shared.numbers import cast, from_the_front, one_hot, selected
 from ..shared.weighted_sums import weighted_sums
 
+_SHORT = 16
 _MAX_LOOKUP_PRODUCTS = 1 << 35  # Multiplications in one look-up.
 
 
@@ -80,6 +82,14 @@ def gather_by_one_hot(node: Node, table: Value, indices: Value, axis: int) -> Va
     return reshape(move_axis(reshape(found, [count, *rows.shape[1:]]), 0, axis), node.output.shape)
 
 
+@rule("Gather(table, indices, axis=0)", exactness="exact", stage="fallback")
+def repeat_short_table(table: Array, indices: Value) -> Value:
+    """A table that is written several times over gives the same for each of its indices, from either end."""
+    require(not indices.is_constant and 0 < len(table) < _SHORT)
+    require_constant_size(table.nbytes * _SHORT)
+    return op.Gather(np.concatenate([table] * -(-_SHORT // len(table))), indices)
+
+
 def _cropped_to(x: Value, indices: Value, axis: int) -> Value:
     for other, size in enumerate(indices.sizes):
         x = x if other == axis % x.rank else narrow(x, other, 0, size)
@@ -90,6 +100,17 @@ def _cropped_to(x: Value, indices: Value, axis: int) -> Value:
 def gather_elements_by_gather(node: Node, x: Value, indices: Array, axis: int) -> Value:
     """With constant indices, GatherElements is a Gather from the flattened tensor."""
     return reshape(op.Gather(reshape(x, [1, x.size]), element_positions(x, indices, axis), axis=1), node.output.shape)
+
+
+@rule("GatherElements(x, (Tile | Expand)(indices, _), axis=axis)", exactness="exact", stage="prepare")
+def gather_whole_rows(node: Node, x: Value, indices: Value, axis: int) -> Value:
+    """Indices that are repeated along all axes behind their own pick whole rows, as a Gather does."""
+    (before, length, after), taken = map(int, around(x.sizes, axis)), node.output.sizes[axis]
+    leading = (*x.shape[: axis % x.rank], taken)
+    require(node.output.shape == with_length(x.shape, axis, taken) and not indices.is_constant)
+    require(indices.shape == (*leading, *[1] * (x.rank - len(leading))))
+    places = from_the_front(reshape(indices, [before, taken]), length)
+    return reshape(rows_at(reshape(x, [before, length, after]), places), node.output.shape)
 
 
 @rule("GatherElements(x, indices, axis=axis)", exactness="exact", stage="fallback")

@@ -1,5 +1,6 @@
 """Slice, Split and Concat."""
 
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -10,7 +11,7 @@ from rewriter.authoring import Size, product, slice_ranges
 from ..shared.axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
 from ..shared.numbers import selected
 
-_MAX_REVERSED_PARTS = 8
+_MAX_REVERSED_PARTS = _MAX_ADDED_PARTS = 8
 
 
 @rule("Slice(x, starts, ends, axes, steps)", exactness="exact", stage="simplify")
@@ -43,6 +44,16 @@ def slice_in_unit_steps(x: Value, starts: Array, ends: Array, axes: Array | None
 def slice_with_axes(x: Value, starts: Value, ends: Value, steps: Value | None) -> Value:
     """A Slice that names no axes slices the first ones."""
     return op.Slice(x, starts, ends, np.arange(starts.size), steps)
+
+
+@rule("Slice(x, starts, ends, axes, steps)", exactness="exact", stage="fallback")
+def strided_slice_by_gather(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array) -> Value:
+    """A Slice with a step is a Gather of the indices that it takes."""
+    require((steps != 1).any())
+    for axis, taken in slice_ranges(x.shape, starts, ends, axes, steps).items():
+        require(taken, "the slice is empty")
+        x = take_range(x, axis, taken) if taken.step == 1 else op.Gather(x, np.array(taken), axis=axis)
+    return x
 
 
 def _end_of(length: Size) -> int:
@@ -121,6 +132,15 @@ def concat_run_time_parts(axis: int, *parts: Value) -> Value | None:
     live = [part for part in parts if not part.is_constant]
     require(live and len(live) < len(parts) and all(part.size for part in parts) and live[0].dtype.kind == "f")
     return op.Concat(*(at_run_time(part, live[0]) for part in parts), axis=axis)
+
+
+@rule("Concat(*parts, axis=axis)", stage="fallback")
+def concat_by_adding(node: Node, axis: int, *parts: Value) -> Value:
+    """Padded with zeros to the whole length, the parts of a Concat add up to it. Up to 8 of them."""
+    require(node.output.dtype.kind == "f" and 1 < len(parts) <= _MAX_ADDED_PARTS)
+    ends = list(accumulate(int(part.shape[axis]) for part in parts))
+    bounds = zip(parts, [0, *ends], ends, strict=False)
+    return reduce(op.Add, (pad_axis(part, axis, start, ends[-1] - end) for part, start, end in bounds))
 
 
 @rule("Concat(*parts, axis=axis)", exactness="exact")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rewriter import Node, Value, op, rebuild, require, rule
-from rewriter.authoring import limits_of, value_range
+from rewriter.authoring import graph_inputs, limits_of, value_range
 
+from ..shared.axes import VIEW, reshape
 from ..shared.numbers import as_float, require_float32, step, truncated
 
 
@@ -58,6 +59,24 @@ def make_whole_before_cast(node: Node, x: Value) -> Value | None:
 def cast_by_comparison(node: Node, x: Value) -> Value | None:
     """A Cast to bool is |x| > 0, but for NaN."""
     return op.Greater(op.Abs(as_float(x)), 0) if node.output.dtype == bool and x.dtype.kind in "fiu" else None
+
+
+def _is_fed_mask(x: Value) -> bool:
+    return x in graph_inputs() and "mask" in x.name.lower() and x.dtype in (np.int32, np.int64)
+
+
+@rule("Cast(x, **_)", stage="fallback")
+def cast_mask_by_look_up(node: Node, x: Value) -> Value:
+    """An integer input with "mask" in its name lies between 0 and 255, so a table turns it into floats."""
+    require(_is_fed_mask(x) and node.output.dtype == np.float32)
+    return reshape(op.Gather(np.arange(256, dtype=np.float32)[:, None], x), x.shape)
+
+
+@rule(f"Cast({VIEW}(x, *_, **_), **_)", exactness="exact", stage="prepare")
+def cast_mask_before_view(node: Node, x: Value) -> Value:
+    """A Cast and a view can change places. A backend that has only floats can then take an integer mask."""
+    require(_is_fed_mask(x))
+    return reshape(rebuild(node, x)[0], node.output.shape)
 
 
 @rule("Cast(x, **_)", exactness="exact")

@@ -72,6 +72,7 @@ def leaky_relu_by_relus(x: Value, alpha: float) -> Value:
 def prelu_by_relus(x: Value, slope: Value) -> Value:
     """PRelu(x, slope) = relu(x) - slope * relu(-x), for a finite slope."""
     require(x.dtype.kind == "f")
+    require(slope.rank <= x.rank)
     if slope.is_constant and slope.size == 1 and x.dtype == np.float32:
         return op.LeakyRelu(x, alpha=slope.data.item())
     return op.Relu(x) - op.Relu(-x) * slope

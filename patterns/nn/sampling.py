@@ -1,23 +1,25 @@
 """Operators that read a tensor between its elements, at places that are known only at run time.
 
-Each is a few Gathers by computed indices, so its work is in proportion to its result. All hold for finite values.
+Each is a few Gathers by computed indices, whose work is in proportion to the result. For a backend without those, it is
+a product with weights for each axis. All hold for finite values.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rewriter import Value, op, require, rule
+from rewriter import Node, Value, op, require, rule
 from rewriter.authoring import entries_of, product, require_constant_size
 
 from ..shared.axes import move_axis, narrow, reshape, transpose
 from ..shared.lengths import length_of, positions_along
-from ..shared.numbers import cast, polynomial, require_float32
+from ..shared.numbers import as_float, cast, one_hot, polynomial, require_float32
 
 _MAX_PLACES = 2**31 - 1  # Indices are int32.
+_MAX_SUMS = 1 << 27
 _MAX_COLUMNS = 1 << 29  # Elements that a DeformConv samples: its input's, once for each element of its kernel.
 # The weights of four neighbours in Keys' cubic with a = -3/4, as polynomials in the distance from the second.
 _CUBIC = ([0, -0.75, 1.5, -0.75], [1, 0, -2.25, 1.25], [0, 0.75, 1.5, -1.25], [0, 0, -0.75, 0.75])
@@ -98,12 +100,48 @@ def _column(vector: Value, rank: int) -> Value:
 def grid_sample_by_gathers(x: Value, grid: Value, mode: str, padding: str, at_corners: int) -> Value:
     """GridSample is a weighted sum of Gathers, one for each neighbour. A constant grid leaves just those."""
     require_float32(x, grid)
+    images = _column(positions_along(x, 0), x.rank - 1)
+    return _sampled(x, images, _coordinates(x, grid, at_corners), mode, padding, bool(at_corners))
+
+
+def _coordinates(x: Value, grid: Value, at_corners: int) -> list[Value]:
+    """In elements, for each spatial axis."""
     coordinates = []
     for axis in range(2, x.rank):
         from_edge, length = op.Gather(grid, np.array(x.rank - 1 - axis), axis=-1) + 1, _float_length(x, axis)
         coordinates.append(from_edge * 0.5 * (length - 1) if at_corners else (from_edge * length - 1) * 0.5)
-    images = _column(positions_along(x, 0), x.rank - 1)
-    return _sampled(x, images, coordinates, mode, padding, bool(at_corners))
+    return coordinates
+
+
+def _weights(column: Value, length: int, mode: str, padding: str, at_corners: bool = False) -> Value:
+    """[samples, length]: how much each element of an axis counts at each of a column of coordinates."""
+    if mode == "linear" and padding != "reflection":
+        inside = column if padding == "zeros" else op.Clip(column, 0, length - 1)
+        return op.Relu(1 - op.Abs(inside - np.arange(length)))
+    taps = [_inside(tap, Value.of(np.array(length, np.float32)), padding, at_corners) for tap in _taps(column, mode)]
+    terms = [(one_hot(tap.place, length, 1), tap.weight) for tap in taps]
+    return reduce(op.Add, [hot * weight if weight else hot for hot, weight in terms])
+
+
+def _require_few(partial_sums: int) -> None:
+    require(partial_sums <= _MAX_SUMS, f"its {partial_sums:,} partial sums are past the limit of {_MAX_SUMS:,}")
+
+
+@rule("GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=at_corners)")
+def grid_sample_by_weights(node: Node, x: Value, grid: Value, mode: str, padding: str, at_corners: int) -> Value:
+    """A sample of an image is a weighted sum along each row, and then one of the rows. It needs no Gather."""
+    require_float32(x, grid)
+    require(x.rank == 4 and not grid.is_constant)
+    (batch, channels, height, width), count = x.sizes, int(product(grid.sizes[1:3]))
+    _require_few(batch * count * max(channels * height, width))
+    down, across = (
+        _weights(reshape(coordinate, [batch * count, 1]), length, mode, padding, bool(at_corners))
+        for coordinate, length in zip(_coordinates(x, grid, at_corners), (height, width), strict=True)
+    )
+    columns = reshape(move_axis(x, 3, 1), [batch, width, channels * height])
+    rows = reshape(reshape(across, [batch, count, width]) @ columns, [batch * count, channels, height])
+    samples = reshape(rows @ reshape(down, [batch * count, height, 1]), [batch, count, channels])
+    return reshape(move_axis(samples, 2, 1), node.output.shape)
 
 
 @rule("AffineGrid(theta, size, align_corners=at_corners)")
@@ -117,31 +155,50 @@ def affine_grid_by_matmul(theta: Value, size: Value, at_corners: int) -> Value:
     return reshape(points @ transpose(theta, [0, 2, 1]), [theta.shape[0], *lengths, len(lengths)])
 
 
-@rule(
-    "RoiAlign(x, boxes, images, output_height=height, output_width=width, sampling_ratio=ratio, spatial_scale=scale,"
-    " coordinate_transformation_mode=method, mode=mode)"
-)
-def roi_align_by_sampling(
-    x: Value, boxes: Value, images: Value, height: int, width: int, ratio: int, scale: float, method: str, mode: str
-) -> Value:
-    """RoiAlign averages bilinear samples on an even grid over each box. One more than a pixel outside counts as 0."""
+def _spread_over(node: Node) -> Iterator[tuple[Value, Value]]:
+    """For a RoiAlign's height and then its width: the [boxes, samples] coordinates, and 1 for those that count."""
+    (x, boxes, _), is_halved = node.inputs, node["coordinate_transformation_mode"] == "half_pixel"
     require_float32(x, boxes)
-    require(mode == "avg", "runtimes differ in what they take the maximum of")
-    require(ratio > 0, "with a `sampling_ratio` of 0, the number of samples depends on each box")
-    corners = reshape(boxes * scale, [boxes.shape[0], 4, 1])
-    corners = corners - 0.5 if method == "half_pixel" else corners
-    coordinates, masks = [], []
-    for axis, first, shape in ((2, 1, (height * ratio, 1)), (3, 0, (1, width * ratio))):
-        start = narrow(corners, 1, first, first + 1)
+    require(node["mode"] == "avg", "runtimes differ in what they take the maximum of")
+    require(node["sampling_ratio"] > 0, "with a `sampling_ratio` of 0, the number of samples depends on each box")
+    corners = boxes * node["spatial_scale"] - 0.5 if is_halved else boxes * node["spatial_scale"]
+    for axis, first in ((2, 1), (3, 0)):
+        start, count = narrow(corners, 1, first, first + 1), int(node.output.shape[axis]) * node["sampling_ratio"]
         extent = narrow(corners, 1, first + 2, first + 3) - start
-        shares = (np.arange(max(shape)).reshape(shape) + 0.5) / max(shape)
-        coordinate = start + (extent if method == "half_pixel" else op.Max(extent, 1)) * shares
+        coordinate = start + (extent if is_halved else op.Max(extent, 1)) * ((np.arange(count) + 0.5) / count)
         is_outside = op.Or(op.Less(coordinate, -1), op.Greater(coordinate, _float_length(x, axis)))
-        coordinates.append(coordinate)
-        masks.append(1 - op.Cast(is_outside, to=np.float32))
-    samples = _sampled(x, _column(images, 3), coordinates, "linear", "border")
-    counted = samples * op.Unsqueeze(masks[0] * masks[1], [1])
+        yield coordinate, 1 - op.Cast(is_outside, to=np.float32)
+
+
+@rule("RoiAlign(x, _, images, sampling_ratio=ratio, **_)")
+def roi_align_by_sampling(node: Node, x: Value, images: Value, ratio: int) -> Value:
+    """RoiAlign averages bilinear samples on an even grid over each box. One more than a pixel outside counts as 0."""
+    down, across = (
+        [op.Unsqueeze(part, [new]) for part in pair] for pair, new in zip(_spread_over(node), (2, 1), strict=True)
+    )
+    samples = _sampled(x, _column(images, 3), [down[0], across[0]], "linear", "border")
+    counted = samples * op.Unsqueeze(down[1] * across[1], [1])
     return counted if ratio == 1 else op.AveragePool(counted, kernel_shape=[ratio] * 2, strides=[ratio] * 2)
+
+
+@rule("RoiAlign(x, _, images, sampling_ratio=ratio, **_)")
+def roi_align_by_weights(node: Node, x: Value, images: Value, ratio: int) -> Value:
+    """Each box's result is the image between two matrices, which sample and average its rows and its columns."""
+    (batch, channels, height, width), (boxes, _, rows, columns) = x.sizes, node.output.sizes
+    _require_few(boxes * rows * max(channels * width, batch * height))
+
+    def averaged(coordinate: Value, counts: Value, length: int) -> Value:
+        column = [coordinate.size, 1]
+        weights = _weights(reshape(coordinate, column), length, "linear", "border") * reshape(counts, column)
+        return op.ReduceMean(reshape(weights, [boxes, coordinate.sizes[1] // ratio, ratio, length]), [2], keepdims=0)
+
+    down, across = (averaged(*pair, length) for pair, length in zip(_spread_over(node), (height, width), strict=True))
+    if batch > 1:
+        is_its_image = reshape(one_hot(as_float(_column(images, 2)), batch, 1), [boxes, 1, batch, 1])
+        down = reshape(down, [boxes, rows, 1, height]) * is_its_image
+    lines = reshape(transpose(x, [0, 2, 1, 3]), [batch * height, channels * width])
+    strips = reshape(reshape(down, [boxes * rows, batch * height]) @ lines, [boxes, rows * channels, width])
+    return transpose(reshape(strips @ move_axis(across, 1, 2), [boxes, rows, channels, columns]), [0, 2, 1, 3])
 
 
 @rule(

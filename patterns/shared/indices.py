@@ -45,6 +45,14 @@ def element_choices(indices: Value, length: int, axis: int) -> Value:
     return one_hot(reshape(last, [*last.shape, 1]), length, -1)
 
 
+def rows_at(tables: Value, places: Value) -> Value:
+    """[count, taken, width] of [count, length, width], for whole floats [count, taken] that are not negative."""
+    count, length, width = tables.sizes
+    require_countable(count * length)
+    rows = places + length * np.arange(count)[:, None] if count > 1 else places
+    return op.Gather(reshape(tables, [count * length, width]), cast(rows, np.int64))
+
+
 def _strides(lengths: tuple[int, ...]) -> Array:
     return np.cumprod([1, *lengths[:0:-1]])[::-1]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
@@ -16,7 +16,7 @@ _Block = Callable[[Net, Tensor], Any]  # From an image to an image.
 _CHANNELS = (4, 6, 8, 8, 12, 16, 16, 24, 32)
 
 
-def _trained(net: Net, *shape: int, scale: float = 1) -> Tensor:
+def trained(net: Net, *shape: int, scale: float = 1) -> Tensor:
     return net.constant(net.numbers(shape) * scale, net.dtype)
 
 
@@ -43,7 +43,7 @@ def activation(net: Net, x: Tensor) -> Any:
         *[lambda: net.add(net.choice(*"Sigmoid Tanh Elu Selu Softplus HardSigmoid HardSwish Gelu Mish".split()), x)]
         * 3,
         lambda: net.add("LeakyRelu", x, alpha=0.1),
-        lambda: net.add("PRelu", x, _trained(net, *((x.shape[1], 1, 1) if x.ndim == 4 else (1,)), scale=0.2)),
+        lambda: net.add("PRelu", x, trained(net, *((x.shape[1], 1, 1) if x.ndim == 4 else (1,)), scale=0.2)),
         lambda: _clip(net, x, 0, 6),
         lambda: net.add("Mul", x, net.add("Sigmoid", x)),
         lambda: net.add("Mul", x, net.add("Tanh", net.add("Softplus", x))),
@@ -63,7 +63,7 @@ def _padded(net: Net, kernel: int, stride: int, dilation: int = 1) -> dict[str, 
 
 def _conv(net: Net, x: Tensor, filters: int, kernel: int, stride: int = 1, groups: int = 1) -> Any:
     shape, dilation = (x.shape[1] // groups, kernel, kernel), net.choice(1, 1, 1, 2) if kernel == 3 > stride + 1 else 1
-    weights, bias = _trained(net, filters, *shape, scale=fan_in_scale(shape)), net.maybe(_trained(net, filters), 0.8)
+    weights, bias = trained(net, filters, *shape, scale=fan_in_scale(shape)), net.maybe(trained(net, filters), 0.8)
     window = _padded(net, kernel, stride, dilation)
     return net.add("Conv", x, weights, bias, group=groups, dilations=[dilation] * 2, **window)
 
@@ -74,7 +74,7 @@ def layer(net: Net, x: Tensor) -> Any:
     y = _conv(net, x, filters, net.choice(1, 1, 3, 3, 3, 5, 7), net.choice(1, 1, 2), groups)
     if net.chance(0.25):
         variance = net.constant(net.rng.uniform(0.5, 2, filters), net.dtype)
-        y = net.add("BatchNormalization", y, *(_trained(net, filters) for _ in range(3)), variance)
+        y = net.add("BatchNormalization", y, *(trained(net, filters) for _ in range(3)), variance)
     return activation(net, y) if net.chance(0.8) else y
 
 
@@ -108,9 +108,9 @@ def pool(net: Net, x: Tensor) -> Any:
 def upsampling(net: Net, x: Tensor) -> Any:
     if net.chance(0.25):
         kernel, filters = net.choice(2, 3, 4), net.choice(*_CHANNELS)
-        weights = _trained(net, x.shape[1], filters, kernel, kernel, scale=fan_in_scale(x.shape[1:2]))
+        weights = trained(net, x.shape[1], filters, kernel, kernel, scale=fan_in_scale(x.shape[1:2]))
         window = {"kernel_shape": net.maybe([kernel] * 2, 0.9), "pads": [(kernel - 1) // 2] * 4, "strides": [2, 2]}
-        return net.add("ConvTranspose", x, weights, _trained(net, filters), output_padding=[kernel % 2] * 2, **window)
+        return net.add("ConvTranspose", x, weights, trained(net, filters), output_padding=[kernel % 2] * 2, **window)
     if net.chance(0.3):
         wide = _conv(net, x, 4 * net.between(1, 4), 3)
         return net.add("DepthToSpace", wide, blocksize=2, mode=net.maybe("CRD", 0.7 * (net.opset >= 11)))
@@ -164,15 +164,15 @@ def normalization(net: Net, x: Tensor) -> Any:
     if net.chance(0.3):
         return net.add("Div", x, _by(net, "Add", net.add("ReduceL2", x, axes=[1]), 1e-3))
     if net.chance():
-        return net.add("InstanceNormalization", x, _trained(net, channels), _trained(net, channels))
+        return net.add("InstanceNormalization", x, trained(net, channels), trained(net, channels))
     groups = net.add("Reshape", x, shape=[0, 2, -1])
     y = net.add("InstanceNormalization", groups, *(net.constant([n, n], net.dtype) for n in (1, 0)))
-    y = net.add("Mul", net.add("Reshape", y, shape=list(x.shape)), _trained(net, channels, 1, 1))
-    return net.add("Add", y, _trained(net, channels, 1, 1))
+    y = net.add("Mul", net.add("Reshape", y, shape=list(x.shape)), trained(net, channels, 1, 1))
+    return net.add("Add", y, trained(net, channels, 1, 1))
 
 
 def _layer_norm(net: Net, x: Tensor) -> Any:
-    scale, bias = _trained(net, x.shape[-1]), _trained(net, x.shape[-1])
+    scale, bias = trained(net, x.shape[-1]), trained(net, x.shape[-1])
     if net.opset >= 17:
         return net.add("LayerNormalization", x, scale, bias, axis=-1)
     centred = net.add("Sub", x, net.add("ReduceMean", x, axes=[x.ndim - 1]))
@@ -182,11 +182,11 @@ def _layer_norm(net: Net, x: Tensor) -> Any:
 
 
 def _linear(net: Net, x: Tensor, width: int) -> Any:
-    product = net.add("MatMul", x, _trained(net, x.shape[-1], width, scale=fan_in_scale(x.shape[-1:])))
-    return net.add("Add", *net.shuffled([_trained(net, width), product])) if net.chance(0.8) else product
+    product = net.add("MatMul", x, trained(net, x.shape[-1], width, scale=fan_in_scale(x.shape[-1:])))
+    return net.add("Add", *net.shuffled([trained(net, width), product])) if net.chance(0.8) else product
 
 
-def _tokens(net: Net, x: Tensor) -> Any:
+def tokens_of(net: Net, x: Tensor) -> Any:
     return net.add("Transpose", net.add("Reshape", x, shape=[*x.shape[:2], -1]), perm=[0, 2, 1])
 
 
@@ -197,7 +197,7 @@ def mixer(net: Net, x: Tensor) -> Any:
 
 
 def attention(net: Net, x: Tensor) -> Any:
-    (batch, channels), tokens = x.shape[:2], _tokens(net, x)
+    (batch, channels), tokens = x.shape[:2], tokens_of(net, x)
     split = [batch, -1, heads := net.choice(1, 2), channels // heads]
 
     def projected(*order: int) -> Any:
@@ -218,15 +218,15 @@ def any_operator(net: Net, x: Tensor) -> Any:
 
 def classifier(net: Net, x: Tensor) -> Any:
     pooled = net.add("Flatten", net.add(net.choice("GlobalAveragePool", "GlobalAveragePool", "GlobalMaxPool"), x))
-    weights = _trained(net, classes := net.between(2, 12), x.shape[1], scale=fan_in_scale(x.shape[1:2]))
-    logits = net.add("Gemm", pooled, weights, _trained(net, classes), transB=1)
+    weights = trained(net, classes := net.between(2, 12), x.shape[1], scale=fan_in_scale(x.shape[1:2]))
+    logits = net.add("Gemm", pooled, weights, trained(net, classes), transB=1)
     return net.add(net.choice("Softmax", "LogSoftmax", "Sigmoid"), logits) if net.chance() else logits
 
 
 def detector(net: Net, x: Tensor) -> Any:
-    rows = net.add("Sigmoid", _tokens(net, _conv(net, x, 7, 1)))
+    rows = net.add("Sigmoid", tokens_of(net, _conv(net, x, 7, 1)))
     centre, size, scores = (net.add("Slice", rows, starts=[a], ends=[b], axes=[2]) for a, b in ((0, 2), (2, 4), (4, 7)))
-    centre = net.add("Add", _by(net, "Mul", centre, 2), _trained(net, 1, rows.shape[1], 2))
+    centre = net.add("Add", _by(net, "Mul", centre, 2), trained(net, 1, rows.shape[1], 2))
     return net.add("Concat", centre, _by(net, "Pow", size, 2), scores, axis=2)
 
 
@@ -234,14 +234,14 @@ def segmenter(net: Net, x: Tensor) -> Any:
     return net.add(net.choice("Softmax", "Softmax", "ArgMax"), _conv(net, x, net.between(2, 5), 1), axis=1)
 
 
-_BLOCKS: tuple[_Block, ...] = (
+BLOCKS: tuple[_Block, ...] = (
     *(layer, any_operator) * 4,
     *(residual, pool, upsampling) * 2,
     *(excitation, focus, halves, border, normalization, mixer, attention),
 )
 
 
-def block_network(random: Random) -> Case:
+def block_network(random: Random, blocks: Sequence[_Block] = BLOCKS) -> Case:
     net = Net(random, random.choice([9, 10, 11, 11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19, 20, 21]))
     height = net.choice(6, 8, 8, 9, 12, 14, 16)
     images = [net.input([net.choice(1, 1, 1, 1, 2), net.choice(3, 3, *_CHANNELS), height, net.choice(height, 8, 10)])]
@@ -251,8 +251,8 @@ def block_network(random: Random) -> Case:
 
     size = net.between(4, 20)
     while len(net.nodes) < size:
-        attempt(net.choice(*_BLOCKS))
+        attempt(net.choice(*blocks))
     if net.chance(0.4):
         attempt(net.choice(classifier, classifier, detector, segmenter))
     case = net.finish(share_exposed=0.01)
-    return case if case.is_valid() else block_network(random)
+    return case if case.is_valid() else block_network(random, blocks)

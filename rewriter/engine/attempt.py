@@ -8,6 +8,7 @@ from itertools import groupby
 
 import onnx
 
+from ..analysis.folding import is_foldable
 from ..ir.amending import Amended, amend
 from ..ir.graph import Graph
 from ..ir.model import FixedInputs, Model
@@ -19,15 +20,17 @@ from ..protos.saving import fits_one_file
 from ..protos.versions import default_opset, oldest_ir
 from ..support.reports import Blocker
 from ..targets.cost import arithmetic
-from ..targets.target import Effect, Scope
+from ..targets.target import Effect, Scope, Target
 from .checking import amendment_blocker, find_blockers
 from .editing import Pass
-from .job import MOVING, NO_LIBERTY, Job, Liberty
+from .job import CHEAPENING, FOR_SPEED, MOVING, NO_LIBERTY, Job, Liberty
 from .pipeline import Pipeline
 from .placement import placement
 from .request import ANY_BACKEND, Request
 
 LAST_RESORT = " Export the model without it, or add a rule with --rules."
+
+_WORTH_SAVING = 0.15  # A share of the whole model's cost.
 
 
 @dataclass
@@ -42,6 +45,30 @@ class Outcome:
         before, model = self.job.arithmetic_before, self.job.model
         is_known = before is not None and all(value.is_static for value in model.inputs)
         return (before or 0, sum(map(arithmetic, model.graph))) if is_known else None
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """How quick a model that fits is. It is only changed if that gets clearly better."""
+
+    work_on_cpu: int
+    cost: float = 0
+    surplus: float = 0  # The most that cheaper forms could save.
+
+    @staticmethod
+    def of(graph: Graph, target: Target, job: Job) -> _Standing:
+        on_cpu = placement(graph, target).work_on_cpu if job.moves else 0
+        if not (prices := target.prices) or CHEAPENING in job.disabled:
+            return _Standing(on_cpu)
+        running = [node for node in graph if not is_foldable(node)]
+        return _Standing(on_cpu, sum(map(prices.cost, running)), sum(map(prices.surplus, running)))
+
+    @property
+    def leaves_hope(self) -> bool:
+        return bool(self.work_on_cpu) or self.surplus > _WORTH_SAVING * self.cost
+
+    def is_better_than(self, other: _Standing) -> bool:
+        return self.work_on_cpu < other.work_on_cpu or self.cost < (1 - _WORTH_SAVING) * other.cost
 
 
 def start(file: ModelFile, request: Request, amended: Amended | None = None) -> Job:
@@ -69,8 +96,8 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     as_read = model if request.fixed.weights == target.ignores_overrides else None
     is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
     job.moves = target.without_the_cpu is not None and MOVING not in request.disabled
-    work_on_cpu = placement(model.graph, target).work_on_cpu if job.moves and not is_needed else 0
-    if not (is_needed or work_on_cpu):
+    before = None if is_needed else _Standing.of(model.graph, target, job)
+    if before and not before.leaves_hope:
         model.frozen.clear()
         return Outcome(job, request.fixed, None)
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
@@ -78,9 +105,11 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     job.target = (job.moves and binding.without_the_cpu) or binding
     pipeline = Pipeline(job, binding, own_rules, request.opset)
     pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
-    is_in_vain = not is_needed and placement(model.graph, target).work_on_cpu >= work_on_cpu
-    if job.moves and (job.blockers or is_in_vain):
-        return attempt(file, replace(request, disabled=request.disabled | {MOVING}), is_asked, liberties)
+    is_in_vain = before and not (
+        job.tidied_by & FOR_SPEED and _Standing.of(model.graph, target, job).is_better_than(before)
+    )
+    if is_in_vain or (job.blockers and (job.moves or before)):
+        return attempt(file, replace(request, disabled=request.disabled | FOR_SPEED), is_asked, liberties)
     if job.blockers:
         if (
             job.wishes not in liberties
@@ -95,9 +124,9 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         return Outcome(job, request.fixed, None, [too_large])
     # The promise rests on this alone: the target is asked again, about the very model that is handed out.
     if blockers := list(find_blockers(ModelFile(proto), target, model, Amended(proto))):
-        if job.tidied_by or job.moves:
+        if job.tidied_by or job.moves or before:
             # Tidying keeps each node legal, but can bring together neighbours that nothing parts.
-            plainer = replace(request, disabled=request.disabled | job.tidied_by | {MOVING})
+            plainer = replace(request, disabled=request.disabled | job.tidied_by | FOR_SPEED)
             return attempt(file, plainer, is_asked, liberties)
         of_pairs = {limit.name for limit in target.limits if limit.scope is Scope.EDGE}
         may_lower = Liberty.LOWERING_PAIRS not in liberties and "separate_neighbours" not in request.disabled

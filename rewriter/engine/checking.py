@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from ..protos.versions import default_opset
 from ..support.errors import Declined
 from ..support.progress import counted
 from ..support.reports import Blocker
-from ..targets.target import Effect, Evidence, Limit, Scope, Target
+from ..targets.target import Effect, Evidence, Limit, Scope, Target, always
 
 
 def find_blockers(
@@ -88,9 +88,11 @@ def _contradicts(declared: onnx.TypeProto.Tensor, value: Value) -> bool:
 
 def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs: bool = True) -> Iterator[Blocker]:
     for node in counted("checking", sweep(graph)):
+        if target.folds and node.op != "Constant" and _is_folded(node, graph, target.folds):
+            continue
         if limit := target.refusal(node):
             yield node_blocker(limit, node)
-            _see_through(node, graph)
+            _is_folded(node, graph)  # So that its readers are not all blamed for having unknown shapes.
             continue
         for value in dict.fromkeys(node.inputs) if with_pairs else ():
             if limit := target.exceeded(Scope.EDGE, value, node):
@@ -99,11 +101,12 @@ def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs
             yield from refused_nodes(read_subgraph(node, attribute), target, with_pairs)
 
 
-def _see_through(node: Node, graph: Graph) -> None:
-    """Folds a refused node, so that its readers are not all blamed for having unknown shapes."""
-    if is_foldable(node) and not any(value.is_output for value in node.outputs):
-        with suppress(Declined):
+def _is_folded(node: Node, graph: Graph, where: Callable[[Node], bool] = always) -> bool:
+    """Puts constants in its place, if it can."""
+    with suppress(Declined):
+        if is_foldable(node) and not any(value.is_output for value in node.outputs) and where(node):
             graph.replace(node, fold(node, graph.memo))
+    return node.graph is None
 
 
 def node_blocker(limit: Limit, node: Node) -> Blocker:

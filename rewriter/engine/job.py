@@ -28,7 +28,8 @@ from ..targets.target import Target
 from .retyping import Retyping
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
-MOVING = "move_off_the_cpu"  # Reports and --disable name it like a rule.
+MOVING, CHEAPENING = "move_off_the_cpu", "replace_by_cheaper"
+FOR_SPEED = frozenset([MOVING, CHEAPENING])  # Reports and --disable name these like rules.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
@@ -57,6 +58,7 @@ class Job:
     blockers: list[Blocker] = field(default_factory=list)  # Those that a pass found.
     notices: list[str] = field(default_factory=list)
     arithmetic_before: int | None = None
+    load_before: Mapping[str, float] = field(default_factory=dict)  # What running each node of the source costs.
     moves: bool = False  # Whether `target` also refuses what the backend would leave to the CPU.
     liberties: Liberty = NO_LIBERTY
     wishes: Liberty = NO_LIBERTY  # Those that might have helped.
@@ -79,9 +81,7 @@ class Job:
     @property
     def tidied_by(self) -> frozenset[str]:
         """What was applied only to make the model faster."""
-        return frozenset([MOVING, *(rule.name for rule in self.rules if rule.stage == "tidy")]).intersection(
-            self.applied
-        )
+        return FOR_SPEED.union(rule.name for rule in self.rules if rule.stage == "tidy").intersection(self.applied)
 
     @cached_property
     def expansions(self) -> RuleSet:

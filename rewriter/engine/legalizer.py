@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 
 from ..analysis.folding import fold, is_foldable
 from ..analysis.rounding import keep_exact, must_be_exact
 from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
 from ..ir.inference import fingerprint, sweep
-from ..ir.spelling import without_defaults
+from ..ir.spelling import as_written, without_defaults
 from ..language.builder import MAX_NODES
 from ..language.matching import has_outline
 from ..language.pattern import ANYTHING
@@ -23,16 +25,18 @@ from ..language.rewriting import Rule
 from ..language.rule_set import RuleSet
 from ..support.errors import Declined, Interruption, require
 from ..support.progress import counted
-from ..targets.cost import cost
 from ..targets.forms import keeps_values
 from ..targets.target import Limit, Scope, Target
 from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, Liberty, is_needed_identity
 
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
-_MAX_PRICED_NODES = 400
+_MAX_PRICED_NODES, _MAX_MOVED_NODES = 400, 4000
 _NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken to be quicker there than on the CPU.
 # A node that has no lowering on one path may have one on another. After so many such nodes, that is no longer tried.
 _PATIENCE = 300
+_CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices are not more exact than that.
+_FAR_DEARER = 0.5  # A legal node is looked at only if even this share of its cost leaves room for that.
+_BY_COST = attrgetter("cost")
 _MAX_ROUNDS = 2  # In which a rule is used on what other rules have made of its own result.
 
 
@@ -84,16 +88,63 @@ class Legalizer:
             for node in counted("moving", sweep(graph)):
                 if node.serial > start or not self._target.refusal(node) or (key := fingerprint(node)) in hopeless:
                     continue
-                self._begin(node, _MAX_PRICED_NODES)
+                self._begin(node, _MAX_MOVED_NODES)
                 try:
                     first, results = next_serial(), self._lower(node)
-                    require(sum(map(cost, nodes_behind(results, first))) <= _NPU_ADVANTAGE * cost(node))
+                    require(self._cost_of(results, first) <= _NPU_ADVANTAGE * self._target.cost(node))
                 except (Declined, _TooManyNodes):
                     hopeless.add(key)
                 else:
                     self._splice(node, results, graph)
                     replaced += 1
         return replaced
+
+    def run_where_cheaper(self, graph: Graph, rivals: RuleSet) -> int:
+        """Replaces legal nodes by forms that the target's prices make clearly cheaper. Tells how many."""
+        graph.forget_facts()
+        hopeless, replaced, start = set[Hashable](), 0, next_serial()
+        with self._job.building(graph, self._accept):
+            for node in counted("cheapening", sweep(graph)):
+                if node.serial > start or node.subgraphs or self._target.refusal(node):
+                    continue
+                key, rules = fingerprint(node), rivals.rooted_at(node.op)
+                is_open = key not in hopeless and self._is_dear(node, _FAR_DEARER * self._target.cost(node))
+                self._begin(node, MAX_NODES)
+                found = self._short_attempts(node, key, [rule for rule in rules if is_open or rule.stage == "prepare"])
+                savings = [(self._freed_by(node, each.results) * _CLEARLY - each.cost, each) for each in found]
+                saving, best = max(savings, key=lambda pair: pair[0], default=(0, None))
+                if best and saving > 0:
+                    self._used = best.rules
+                    self._splice(node, best.results, graph)
+                    replaced += 1
+                else:
+                    hopeless.add(key)
+        return replaced
+
+    def _is_dear(self, node: Node, cost: float) -> bool:
+        """Whether a form of the node that costs so much leaves room for one that is clearly cheaper."""
+        prices = self._target.prices
+        return prices is not None and _CLEARLY * cost > prices.cost(node) - prices.surplus(node)
+
+    def _freed_by(self, node: Node, results: Sequence[Value | None]) -> float:
+        """The cost of the node, and of those before it that nothing would read any more."""
+        kept = {*results, *(value for built in nodes_behind(results) for value in built.inputs)}
+        freed = [node]
+        for source in (value.producer for each in freed for value in each.inputs):
+            if source and source not in freed and len(freed) < _MAX_PRICED_NODES:
+                is_read = any(x.is_output or x in kept or not set(x.readers) <= set(freed) for x in source.outputs)
+                freed += [] if is_read else [source]
+        return sum(map(self._target.cost, freed))
+
+    def _short_attempts(self, node: Node, key: Hashable, rules: list[Rule]) -> list[_Lowering]:
+        """For forms that are not needed, so that each may only take a few nodes."""
+        found, budget = [], self._budget
+        for rule in rules:
+            self._budget = _MAX_PRICED_NODES
+            with suppress(_TooManyNodes):
+                found += self._attempts(node, key, [rule], [])
+        self._budget = budget
+        return found
 
     def part_neighbours(self, graph: Graph) -> bool:
         """Lowers one of each pair that nothing can stand between. Tells whether it did."""
@@ -119,11 +170,14 @@ class Legalizer:
         trial._budget = _MAX_PRICED_NODES
         with self._job.building(graph, trial._accept, node.opset):
             try:
-                return sum(map(cost, nodes_behind(trial._lower(node), start)))
+                return self._cost_of(trial._lower(node), start)
             except Declined:
                 return None
             except _TooManyNodes:
-                return cost(node)
+                return self._target.cost(node)
+
+    def _cost_of(self, results: Sequence[Value | None], since: int) -> float:
+        return sum(map(self._target.cost, nodes_behind(results, since)))
 
     def _spell_out(self, node: Node) -> bool:
         """Writes the node with every default and no negative axis, if that is all that it lacks."""
@@ -136,13 +190,14 @@ class Legalizer:
 
     def _leave_out_defaults(self, node: Node) -> bool:
         """The opposite, for an importer that takes the node only without them."""
-        if not (node.is_verbatim and (written := node.source)):
+        before = node.source, node.is_verbatim
+        if not (written := as_written(node)):
             return False
-        node.source = without_defaults(written, node.opset)
-        if self._target.refusal(node):
-            node.source = written
-        self._job.applied.update([] if node.source is written else ["leave_out_defaults"])
-        return node.source is not written
+        node.source, node.is_verbatim = without_defaults(written, node.opset), True
+        if is_in_vain := bool(self._target.refusal(node)):
+            node.source, node.is_verbatim = before
+        self._job.applied.update([] if is_in_vain else ["leave_out_defaults"])
+        return not is_in_vain
 
     def _begin(self, node: Node, budget: int) -> None:
         self._used, self._budget, self._is_exact = [], budget, any(map(must_be_exact, node.outputs))
@@ -183,6 +238,8 @@ class Legalizer:
         try:
             return self._lower(node)
         except Declined as reason:
+            if self._leave_out_defaults(node):
+                return node.outputs
             if keeps_values(node):
                 self._job.wishes |= Liberty.PASSING_CASTS
                 if Liberty.PASSING_CASTS in self._job.liberties:
@@ -203,17 +260,26 @@ class Legalizer:
             raise Declined(reason)
         reasons: list[str] = []
         found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
-        for _, rules in groupby(sorted(self._rules.rooted_at(node.op), key=_rank), _rank):
-            found = found or self._attempts(node, key, list(rules), reasons)
+        for (is_fallback, *_), rules in groupby(
+            sorted(self._rules.rooted_at(node.op), key=_rank) if not found else (), _rank
+        ):
+            if not found:
+                found = self._attempts(node, key, list(rules), reasons)
+            elif is_fallback and self._is_worth_a_rival(node, best := min(found, key=_BY_COST)):
+                found += [x for x in self._short_attempts(node, key, list(rules)) if x.cost < _CLEARLY * best.cost]
         if not found:
             reason = min(filter(None, reasons), key=lambda reason: "circle" in reason, default="")
             self._dead_ends[key], self._failures = (len(self._open), reason), self._failures + 1
             raise Declined(reason)
-        best = min(found, key=lambda lowering: lowering.cost)
-        if best.rules[0].stage == "lower":
+        best = min(found, key=_BY_COST)
+        if best.rules[0].stage == "lower" or any(each.rules[0].stage == "lower" for each in found):
             self._winners[key] = best.rules[0]
         self._used += best.rules
         return best.results
+
+    def _is_worth_a_rival(self, node: Node, best: _Lowering) -> bool:
+        """Where prices were measured, the rules of last resort compete too, but not deep in a search."""
+        return best.rules[0].is_builtin and len(self._open) <= 1 and self._is_dear(node, best.cost)
 
     def _attempts(self, node: Node, key: Hashable, rules: list[Rule], reasons: list[str]) -> list[_Lowering]:
         found, outer, rounds = [], self._used, Counter(name for name, _ in groupby(self._open.values()))
@@ -226,7 +292,7 @@ class Legalizer:
                 results = rule.apply(node)
                 self._job.observe(rule, node, results)
                 if not is_needed_identity(node, results):
-                    found.append(_Lowering(results, self._used, sum(map(cost, nodes_behind(results, start)))))
+                    found.append(_Lowering(results, self._used, self._cost_of(results, start)))
             except Declined as reason:
                 reasons.append(str(reason))
             finally:

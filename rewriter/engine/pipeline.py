@@ -15,12 +15,13 @@ from ..language.rewriting import Rule
 from ..language.rule_set import RuleSet
 from ..protos.schemas import NEWEST_OPSET
 from ..support.progress import announce
-from ..targets.cost import arithmetic, cost
+from ..targets.cost import arithmetic
 from ..targets.target import Scope, Target
 from .checking import refused_nodes
 from .editing import Pass
-from .job import MOVING, Job, Liberty
+from .job import CHEAPENING, MOVING, Job, Liberty
 from .legalizer import Legalizer
+from .slowdown import load_of
 
 _CHECKS = ("bound_integers", "flag_rounded_integers")  # Passes that change nothing, and may decline the model.
 _GOOD_ENOUGH = 1.15  # At the first opset, the cost of the result over that of the model as it is.
@@ -35,6 +36,10 @@ class Pipeline:
         self._legalizer = Legalizer(job, target, lowerings := job.rules_of("expand", "simplify", "lower", "fallback"))
         # The job's target is the stricter one where nodes are to be moved off the CPU.
         self._mover = Legalizer(job, job.target, lowerings) if job.target and job.moves else None
+        is_priced = target.prices and CHEAPENING not in job.disabled
+        # Forms of several nodes come first, while those are still as they were exported.
+        self._rivals = [job.rules_of("prepare"), job.rules_of("lower", "fallback")] if is_priced else []
+        self._cheapener = self._mover or Legalizer(job, target, lowerings)
 
     def normalize(self, graph: Graph) -> None:
         self._run_passes(graph, "inline_functions", "fold_constants")
@@ -45,6 +50,7 @@ class Pipeline:
         self.normalize(graph)
         if graph is job.model.graph:
             job.arithmetic_before = sum(map(arithmetic, graph))
+            job.load_before = load_of(graph, self._target)
         job.apply_everywhere(graph, self._own_rules)  # They may match now that more is constant.
         job.apply_everywhere(graph, self._simplifications)
         graph.opset = self._opset = self._opset or self._choose_opset(graph)
@@ -52,7 +58,7 @@ class Pipeline:
             move(node, graph.opset)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
         # A model that only gets another stamp, or another opset, is otherwise left as its author made it.
-        tidies = self._target.is_backend and any(map(job.is_refused, graph))
+        tidies = self._cheapen(graph) or (self._target.is_backend and any(map(job.is_refused, graph)))
         if tidies:
             job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
         self._give_outputs_a_node(graph)
@@ -61,6 +67,7 @@ class Pipeline:
         self._legalizer.run(graph)
         if len(job.advice) == stuck:
             self._move_off_the_cpu(graph)
+            self._cheapen(graph)
             job.apply_everywhere(graph, self._tidying if tidies else self._simplifications, keep_legal=True)
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
@@ -83,6 +90,11 @@ class Pipeline:
     def _move_off_the_cpu(self, graph: Graph) -> None:
         if self._mover and (count := self._mover.run_where_it_pays(graph)):
             self._job.applied[MOVING] += count
+
+    def _cheapen(self, graph: Graph) -> bool:
+        if count := sum(self._cheapener.run_where_cheaper(graph, rules) for rules in self._rivals):
+            self._job.applied[CHEAPENING] += count
+        return bool(count)
 
     def _give_outputs_a_node(self, graph: Graph) -> None:
         """A weight that cannot be an output gets an Identity, which rules can then lower."""
@@ -131,7 +143,7 @@ class Pipeline:
         for node in sweep(graph):
             kinds[fingerprint(node)].append(node)
         prices = {candidates[0]: self._price(graph, kinds.values(), candidates[0])}
-        if prices[candidates[0]] > (0, _GOOD_ENOUGH * sum(map(cost, graph))):
+        if prices[candidates[0]] > (0, _GOOD_ENOUGH * sum(map(self._target.cost, graph))):
             prices |= {opset: self._price(graph, kinds.values(), opset) for opset in candidates[1:]}
         return min(prices, key=prices.__getitem__)
 
@@ -141,7 +153,7 @@ class Pipeline:
         Of each operator, only the costliest refused node is tried, and the others are taken to grow as it does.
         """
         refused: dict[str, list[tuple[Node, int]]] = defaultdict(list)
-        stuck = total = 0.0
+        cost, stuck, total = self._target.cost, 0.0, 0.0
         for nodes in kinds:
             moved = copy.copy(nodes[0])
             moved.opset, moved.is_verbatim = opset, False
@@ -152,5 +164,7 @@ class Pipeline:
         for alike in refused.values():
             work, largest = sum(cost(node) * count for node, count in alike), max((node for node, _ in alike), key=cost)
             price = self._legalizer.price(largest, graph)
-            stuck, total = (stuck + work, total) if price is None else (stuck, total + work * price / cost(largest))
+            stuck, total = (
+                (stuck + work, total) if price is None else (stuck, total + work * price / (cost(largest) or 1))
+            )
         return stuck, total

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,16 @@ def move(node: Node, opset: int) -> None:
     if _fails_the_checker(node) or signature(node.written_op, opset) is not signature(node.written_op, node.opset):
         node.is_verbatim = False
     node.opset = opset
+
+
+def as_written(node: Node) -> onnx.NodeProto | None:
+    """But for the names. None for a new node that its opset has with other inputs than the newest does."""
+    if node.is_verbatim:
+        return node.source
+    with suppress(Declined):
+        if (spelling := spell(node, node.opset)).inputs == node.inputs and spelling.op == node.op:
+            return spelling.to_proto([""] * len(node.inputs), [])
+    return None
 
 
 def without_defaults(written: onnx.NodeProto, opset: int) -> onnx.NodeProto:

@@ -10,6 +10,7 @@ import importlib.util
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,12 +102,21 @@ def attempt(channel: Channel, action: Any, *arguments: Any) -> None:
 
 def serve(channel: Channel, runner: Any, path: str) -> None:
     loaded: list[Any] = []
+    seconds: list[float] = []
+
+    def timed(action: Any, *arguments: Any) -> Any:
+        start = time.process_time()
+        result = action(*arguments)
+        seconds.append(time.process_time() - start)
+        return result
 
     def run(request: dict[str, Any]) -> dict[str, Any]:
-        write_values(request["results"], list(loaded[0](request["outputs"], read_values(request["feed"]))))
-        return {note: getattr(loaded[0], note) for note in ("on_cpu", "cycles") if hasattr(loaded[0], note)}
+        results = timed(loaded[0], request["outputs"], read_values(request["feed"]))
+        write_values(request["results"], list(results))
+        notes = {note: getattr(loaded[0], note) for note in ("on_cpu", "cycles") if hasattr(loaded[0], note)}
+        return {**notes, "seconds": sum(seconds)}
 
-    attempt(channel, lambda: loaded.append(runner.load(path)))
+    attempt(channel, lambda: loaded.append(timed(runner.load, path)))
     for request in iter(channel.listen, None):
         if not request:
             break

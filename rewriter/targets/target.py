@@ -24,6 +24,7 @@ from ..protos.scopes import all_graphs, qualified_name
 from ..support.errors import Declined, UsageError, suggest
 from ..support.reports import printable
 from ..support.tables import one_of
+from .cost import Prices, estimate
 
 Release: TypeAlias = tuple[int, ...]
 
@@ -163,6 +164,9 @@ class Target:
     advice: Callable[[onnx.ModelProto], Iterable[str]] = field(default=lambda _: (), repr=False)
     backends: tuple[str, ...] = field(default=(), repr=False, compare=False)  # The modules whose rules serve it.
     precision: Precision = Precision.FLOAT32
+    # Of a node that follows from constants and fixed sizes: whether the backend rightly makes a constant of it.
+    folds: Callable[[Node], bool] | None = field(default=None, repr=False)
+    prices: Prices | None = field(default=None, repr=False)  # As a probe measured them.
 
     def __post_init__(self) -> None:
         for key in ("operators", "refused", "known_operators"):
@@ -191,6 +195,9 @@ class Target:
     def is_backend(self) -> bool:
         """Whether it asks for more than an opset."""
         return bool(self.limits or self.refused or self.operators is not None)
+
+    def cost(self, node: Node) -> float:
+        return self.prices.cost(node) if self.prices else estimate(node)
 
     def notices(self, model: onnx.ModelProto) -> list[str]:
         return [*filter(None, [self.caveat, self._unchecked(model), self._on_cpu(model)]), *self.advice(model)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from ..support.errors import UsageError, suggest
 from ..support.tables import Table, one_of, read_toml
 from . import traits
 from .conditions import Condition, read_condition
+from .cost import DEFAULT, FORMS, Prices, Work
 from .findings import evidence_in, on_every_tensor, read_findings
 from .target import Effect, Evidence, Limit, Scope, Target, operator_named
 from .untried import Tried, untried_notice
@@ -28,7 +30,7 @@ from .vocabulary import require_trait
 FORMAT = 2
 OWN = "own"  # Among the preferred opsets: the model's.
 
-_ABOUT = ("format", "description", "evidence", "caveat", "precision", "preferred-opsets", "tried", "probe")
+_ABOUT = ("format", "description", "evidence", "caveat", "precision", "preferred-opsets", "cost", "tried", "probe")
 _LIMITING = """extends opset min-opset ir-version operators allow refuse types max-rank static-shapes external-data
     listed-weights operator limit""".split()
 KEYS = (*_ABOUT, *_LIMITING)
@@ -78,9 +80,43 @@ def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
         target,
         evidence=evidence,
         precision=next(map(Precision, table.each("precision", str, partial(one_of, list(Precision)))), base.precision),
+        prices=_prices(table) or base.prices,
         limits=(*base.limits, *_limits(table, evidence), *found),
         advice=lambda model: [*base.advice(model), *filter(None, [untried_notice(tried, model)])],
     )
+
+
+def prices_from(path: Path) -> Prices | None:
+    """Of a file that holds only a `[cost]` table."""
+    return _prices(Table(read_toml(path), ["cost"], path))
+
+
+def _prices(profile: Table) -> Prices | None:
+    if (content := profile.get("cost", dict)) is None:
+        return None
+    by_operator, listed = {}, {op: given for op, given in content.items() if op != "unit"}
+    with profile.blaming("cost.unit"):
+        unit = one_of(("cycles", "seconds"), str(content.get("unit", "cycles")))
+    for op, given in listed.items():
+        table = profile.inner(f"cost.{op}", given, Work._fields)
+        if wrong := [key for key in Work._fields if key in table and not _is_price(table.raw(key))]:
+            raise table.error(wrong[0], "a price is a number of 0 or more")
+        with profile.blaming(f"cost.{op}"):
+            by_operator[_kind_named(op)] = Work(
+                *(table.raw(key) or 0 for key in Work._fields)
+            )
+    if not any(by_operator.get(DEFAULT, ())):
+        raise profile.error("cost", f"it needs '{DEFAULT}', with the prices of the operators that it does not list")
+    return Prices(unit, by_operator)
+
+
+def _kind_named(text: str) -> str:
+    op, *forms = text.split() or [""]
+    return op if op == DEFAULT else " ".join([operator_named(op), *(one_of(FORMS, form) for form in forms)])
+
+
+def _is_price(given: object) -> bool:
+    return isinstance(given, int | float) and not isinstance(given, bool) and 0 <= given < math.inf
 
 
 def read_tried(table: Table) -> Tried:

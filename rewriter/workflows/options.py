@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..engine.job import MOVING
+from ..engine.job import FOR_SPEED
 from ..engine.request import ANY_BACKEND, Request
 from ..engine.retyping import RETYPINGS
 from ..ir.inputs import read_fixed_inputs
@@ -35,7 +35,7 @@ def read_request(
     steps = list(dict.fromkeys([*read_steps(rules), *installed_steps()]))
     brought = steps_for(backend) if backend else []
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
-    for name in sorted(disabled.difference(RETYPINGS, [MOVING])):
+    for name in sorted(disabled.difference(RETYPINGS, FOR_SPEED)):
         named(name, [*steps, *brought, *builtin_rules(), *builtin_passes()])
     try:
         fixed = read_fixed_inputs(file.proto, input_shapes, input_values)

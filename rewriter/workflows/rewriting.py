@@ -29,7 +29,7 @@ from ..support.errors import VerificationError
 from ..support.reports import RewriteReport
 from ..targets.target import Target
 from .accepting import accepted, in_float16, reference_for, with_warning_last
-from .refusing import refusal, split_offer
+from .refusing import refusal, slowdown_notice, split_offer
 
 _WORTH_COLLECTING = 128 << 20  # Bytes of weights.
 
@@ -82,6 +82,7 @@ def fit_file(
         if target and target.precision is Precision.FLOAT16:
             notices += in_float16(file, reference, outcome.proto)
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
+    notices += slowdown_notice(file, request, outcome.job) if outcome.proto else []
     placed = placement_in(result, target)
     report = RewriteReport(
         target=target.name if target else None,

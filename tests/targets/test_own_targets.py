@@ -224,7 +224,15 @@ def test_a_profile_as_people_type_it(tmp_path):
 
 def test_the_stored_profile_of_format_1_opens_whole():
     content = tomllib.loads(STORED.read_text("utf-8"))
-    assert set(content) == set(KEYS) - {"limit", "listed-weights", "preferred-opsets", "probe", "tried"}
+    assert set(content) == set(KEYS) - {
+        "cost",
+        "limit",
+        "listed-weights",
+        "precision",
+        "preferred-opsets",
+        "probe",
+        "tried",
+    }
     assert {key for table in content["operator"].values() for key in table} == set(OPERATOR_KEYS)
     target = find_target(STORED)
     assert (target.description, target.evidence, target.caveat) == ("Every key of format 1", "reported", "Nobody makes this chip.")  # fmt: skip

@@ -15,13 +15,27 @@ from pathlib import Path
 from rewriter import Evidence, Target
 from rewriter.authoring import Release, limits_from, limits_in, parse_release, spell_release
 
-from . import arithmetic, files, free_sizes, fusion, idioms, layout, numerics, resizing, tensors, windows
+from . import (
+    arithmetic,
+    files,
+    free_sizes,
+    fusion,
+    idioms,
+    indexing,
+    layout,
+    numerics,
+    resizing,
+    sequences,
+    tensors,
+    windows,
+)
 from .calling import calling_advice, with_leading_axes_taken_off
+from .folding import folding_in
 from .operators import operators_in
 
 _RUN = "4.1.0 4.1.1 4.2.0 4.5.1 4.5.2 4.5.3 4.5.4 4.5.5 4.6.0 4.7.0 4.8.1 4.10.0 4.14.0 5.1.0"
 RELEASES = [parse_release(text) for text in _RUN.split()]
-_SPECIFIC = (arithmetic, layout, windows, resizing, numerics, free_sizes, fusion, idioms)
+_SPECIFIC = (arithmetic, layout, indexing, sequences, windows, resizing, numerics, free_sizes, fusion, idioms)
 _TABLES = sorted(Path(__file__).with_name("limits").glob("*.toml"))
 LIMITS = (
     *(limit for module in (files, tensors) for limit in limits_in(vars(module))),
@@ -47,6 +61,7 @@ def _target(name: Release, releases: Sequence[Release]) -> Target:
         ignores_overrides=True,
         exact_integers=2**24 if oldest < (5,) else None,
         advice=partial(calling_advice, oldest),
+        folds=folding_in(oldest),
     )
 
 

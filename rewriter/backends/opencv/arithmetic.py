@@ -66,7 +66,13 @@ def live_broadcast(node: Node) -> bool:
     return node.op not in ("Add", "Mul") or x.rank != y.rank or not _runs_along(y.shape, x.shape, 1)
 
 
-@limit(Effect.WRONG, "PRelu")
+@limit(Effect.WRONG, "PRelu", since="5")
+def slope_along_one_axis(node: Node) -> bool:
+    """A slope that varies along one axis is applied along axis 1, whatever its own shape says."""
+    return node.inputs[1].size in node.inputs[1].shape and bool(slope_axis.is_exceeded(node))
+
+
+@limit(Effect.WRONG, "PRelu", until="4.14")
 def slope_axis(node: Node) -> bool:
     """The slope is applied along axis 1, whatever its own shape says."""
     return node.inputs[1].size > 1 and not is_per_channel(node.inputs[1], node.inputs[0])
@@ -91,6 +97,18 @@ def matmul_operands(node: Node) -> bool:
     """MatMul takes a constant matrix on the right, or two run-time tensors with the same batch axes."""
     a, b = node.inputs
     return a.is_constant or (b.rank != 2 if b.is_constant else a.shape[:-2] != b.shape[:-2])
+
+
+@limit(Effect.REFUSED, "Einsum", since="4.14")
+def einsum_form(node: Node) -> bool:
+    """Einsum is a product of two tensors, with each label spelt out in two terms or more, and no summed axis of 1."""
+    given, _, result = node["equation"].partition("->")
+    terms = [*given.split(","), result]
+    if len(terms) != 3 or not all(term.isalpha() and len(set(term)) == len(term) > 1 for term in terms):
+        return True
+    sizes = {pair for term, x in zip(terms, node.inputs, strict=False) for pair in zip(term, x.sizes, strict=True)}
+    is_lone = any(node["equation"].count(label) < 2 or (size == 1 and label != result[0]) for label, size in sizes)
+    return is_lone or len(sizes) > len(dict(sizes)) or node.inputs[0].is_constant
 
 
 @limit(Effect.WRONG, "ReduceMax ReduceMean ReduceSum", until="4.8")

@@ -78,7 +78,13 @@ def rank_three_input(value: Value) -> bool:
     return False
 
 
-@limit(Effect.REFUSED, scope=Scope.OUTPUT, until="4.14")
+@limit(Effect.REFUSED, scope=Scope.OUTPUT, since="4.14", until="4.14")
+def output_without_node(value: Value) -> bool:
+    """An output must come from a node that runs."""
+    return value.is_constant or value.producer is None
+
+
+@limit(Effect.REFUSED, scope=Scope.OUTPUT, until="4.10")
 def output_without_layer(value: Value) -> bool:
     """An output is fetched by its layer's name, so it must be the first output of a node that runs."""
     return value.is_constant or value.producer is None or value.producer.output is not value

@@ -15,12 +15,15 @@ from .tensors import live_inputs
 from .windows import has_depthwise_kernel
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization Neg Pow"
-_ACTIVATIONS = f"{_AFFINE} Clip Elu LeakyRelu Gelu Mish PRelu Reciprocal Relu Shrink Sigmoid Sign Tanh {FUNCTIONS}"
+_ACTIVATIONS = (
+    f"{_AFFINE} Clip Elu LeakyRelu Gelu Mish PRelu Reciprocal Relu Shrink Sigmoid Sign Softplus Tanh {FUNCTIONS}"
+)
 _MAKE_LAYERS = frozenset(f"{ARITHMETIC} {COMPARISONS} Concat Max Mean Min Pow Where".split())
 _BLANKS = ("Cast", "Dropout", "Identity")
 _KEEP_BLOCKS = _MAKE_LAYERS.union(
     _BLANKS, f"{_ACTIVATIONS} AveragePool GlobalAveragePool GlobalMaxPool Pad Transpose".split()
 )
+_MAKE_BLOCKS = ("Conv", "ConvTranspose", "MaxPool")
 _LONGEST_BLOCK = 16
 _LARGE = 2.0**12  # Merging steps with constants past this visibly changes how they round.
 
@@ -229,8 +232,8 @@ def residual_after_depthwise(value: Value, reader: Node) -> bool:
 
 @limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.8", until="4.14")
 def residual_after_volume(value: Value, reader: Node) -> bool:
-    """A sum is merged into a Conv of three axes, which cannot add."""
-    return value.rank == 5 and _residual(value, reader) is not None
+    """A sum is merged into a Conv of one axis or three, which cannot add."""
+    return value.rank != 4 and _residual(value, reader) is not None
 
 
 @limit(Effect.REFUSED, "Add Sum", scope=Scope.EDGE, since="5")
@@ -243,7 +246,7 @@ def broadcast_residual(value: Value, reader: Node) -> bool:
 
 
 def _may_be_blocked(value: Value, inputs: Sequence[bool]) -> bool:
-    return any(inputs) or (value.producer is not None and value.producer.op in ("ConvTranspose", "MaxPool"))
+    return any(inputs) or (value.producer is not None and value.producer.op in _MAKE_BLOCKS)
 
 
 _is_blocked = Dataflow(_may_be_blocked, _KEEP_BLOCKS)
@@ -251,11 +254,11 @@ _is_blocked = Dataflow(_may_be_blocked, _KEEP_BLOCKS)
 
 @limit(Effect.REFUSED, "GroupNormalization InstanceNormalization PRelu", scope=Scope.EDGE, since="5")
 def channels_in_blocks(value: Value, reader: Node) -> bool:
-    """MaxPool and ConvTranspose leave their channels in blocks, which these operators read only in an image."""
+    """MaxPool and the convolutions leave their channels in blocks, which these operators read only in an image."""
     return value.rank != 4 and _is_blocked(value)
 
 
-@limit(Effect.REFUSED, "Gather", scope=Scope.EDGE, since="4.7", until="4.14")
+@limit(Effect.REFUSED, "Gather GatherElements ScatterND", scope=Scope.EDGE, since="4.7", until="4.14")
 def shared_indices(value: Value, reader: Node) -> bool:
     """Constant indices become a layer of floats, which misleads their other readers."""
     return value.is_constant and value.uses > 1 and value is reader.inputs[1]

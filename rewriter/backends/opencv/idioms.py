@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from rewriter import Effect, Node, Scope, Value, limit
 from rewriter.authoring import Call, is_raw, match, parse_pattern
 
@@ -105,9 +107,9 @@ def taken_for_softplus(value: Value, reader: Node) -> bool:
 
 @limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.5.5")
 def taken_for_hard_swish(value: Value, reader: Node) -> bool:
-    """A Mul by a HardSigmoid is taken for a HardSwish, whatever the other factor is."""
+    """A Mul by a HardSigmoid with a slope of 1/6 is taken for a HardSwish, whatever the other factor is."""
     gate = value.producer
-    if gate is None or gate.op != "HardSigmoid":
+    if gate is None or gate.op != "HardSigmoid" or np.float32(gate["alpha"]) != np.float32(1 / 6):
         return False
     return gate.inputs[0] not in reader.inputs or value.uses > 1 or value.is_output
 
@@ -150,7 +152,23 @@ def taken_for_batch_norm(value: Value, reader: Node) -> bool:
 @limit(Effect.WRONG, "Add", scope=Scope.EDGE, since="5")
 def taken_for_group_norm(value: Value, reader: Node) -> bool:
     """A factor and an offset after a reshaped InstanceNormalization are taken to be along the channels."""
-    return _resembles(value, reader, "Reshape(InstanceNormalization(Reshape(_, ...), ...), ...) * _ + _")
+    if not _resembles(value, reader, "Reshape(InstanceNormalization(Reshape(_, ...), ...), ...) * _ + _"):
+        return False
+    found = _found(reader, "Reshape(InstanceNormalization(groups, ones, zeros, **_), _) * gain + bias")
+    if (
+        not found
+        or not (grouping := found["groups"].producer)
+        or (found["ones"].data - 1).any()
+        or found["zeros"].data.any()
+    ):
+        return True
+    x, groups, weights = grouping.inputs[0], found["groups"], (found["gain"], found["bias"])
+    if any(step.output.is_shared for step in _steps(reader, x) - {reader}) or not all(w.is_constant for w in weights):
+        return True
+    is_grouped = (
+        x.rank == 4 and groups.rank == 3 and groups.shape[0] == x.shape[0] and x.sizes[1] % groups.sizes[1] == 0
+    )
+    return not (is_grouped and value.shape == x.shape and all(each.shape == (x.shape[1], 1, 1) for each in weights))
 
 
 @limit(Effect.REFUSED, "Add", scope=Scope.EDGE, since="4.10")
@@ -190,14 +208,22 @@ def _heads(name: str, order: list[int]) -> str:
     return f"Transpose(Reshape({name}, c_{name}), perm={order})"
 
 
+def _is_plain_mask(mask: Value, merge: Node) -> bool:
+    batch, length = merge.output.shape[:2]
+    is_added_last = all(reader.inputs[-1] is mask for reader in mask.readers)
+    return is_added_last and not mask.is_constant and mask.shape in ((batch, 1, 1, length), (batch, 1, length, length))
+
+
 def _is_plain_attention(merge: Node) -> bool:
     """Whether the Reshape ends attention over the last axis, with its heads split and merged in the usual way."""
     q, k, v = _heads("q", [0, 2, 1, 3]), _heads("k", [0, 2, 3, 1]), _heads("v", [0, 2, 1, 3])
     forms = [
         f"Reshape(Transpose(Softmax({scores}, axis=axis, **_) @ {v}, perm=[0, 2, 1, 3]), ...)"
-        for scores in (f"({q} * _) @ ({k} * _)", f"{q} @ {k} / _")
+        for scores in (f"({q} * _) @ ({k} * _)", f"{q} @ {k} / _", f"{q} @ {k} / _ + mask")
     ]
     if not (found := _found(merge, *forms)) or found["axis"] not in (-1, 3):
+        return False
+    if (mask := found.get("mask")) and not _is_plain_mask(mask, merge):
         return False
     has_head_counts = all(found[f"c_{name}"].data[2] > 0 for name in "qkv")
     return has_head_counts and found["v"].rank == 3 and merge.output.shape == found["v"].shape
@@ -208,5 +234,6 @@ def taken_for_attention(value: Value, reader: Node) -> bool:
     """Attention is merged into one layer, whatever its axes, its mask, the order of its factors and its shapes."""
     sources = ("Transpose(Reshape(_, ...), ...)", "Gather(Transpose(_, ...), ...)", "Reshape(Transpose(_, ...), ...)")
     products = [form for v in sources for form in (f"Softmax(_, ...) @ {v}", f"{v} @ Softmax(_, ...)")]
-    forms = [f"Reshape(Transpose({p}, ...), ...)" for mixed in products for p in (mixed, f"Reshape({mixed}, ...)")]
+    products += [f"Reshape({product}, ...)" for product in products[-2:]]  # Where heads were folded into the batch.
+    forms = [f"Reshape(Transpose({product}, ...), ...)" for product in products]
     return _resembles(value, reader, *forms) and not _is_plain_attention(reader)

@@ -46,11 +46,21 @@ def split_parts(node: Node) -> bool:
     return _has_unreadable_parts(node)
 
 
-@limit(Effect.REFUSED, "Pad", until="4.14")
+@limit(Effect.REFUSED, "Pad", until="4.8")
 def pad_form(node: Node) -> bool:
     """Pad only adds: a constant, or a reflection along the height and width of an image."""
+    return node["mode"] == "edge" or _pads_otherwise(node)
+
+
+@limit(Effect.REFUSED, "Pad", since="4.10", until="4.14")
+def pad_axes(node: Node) -> bool:
+    """Pad only adds: a constant, or the edge or a reflection along the height and width of an image."""
+    return _pads_otherwise(node)
+
+
+def _pads_otherwise(node: Node) -> bool:
     pads, x = node["pads"].data, node.inputs[0]
-    if node["axes"] or (pads < 0).any() or node["mode"] not in ("constant", "reflect"):
+    if node["axes"] or (pads < 0).any() or node["mode"] == "wrap":
         return True
     if node["mode"] == "constant":
         return False

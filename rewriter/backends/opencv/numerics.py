@@ -18,6 +18,8 @@ from rewriter.authoring import (
     value_range,
 )
 
+_LARGEST_EXPONENT = 87
+
 
 @limit(Effect.WRONG, "Relu", until="4.14")
 def relu_of_infinity(node: Node) -> bool:
@@ -27,6 +29,13 @@ def relu_of_infinity(node: Node) -> bool:
 
 def _may_give_minus_infinity(node: Node) -> bool:
     return reads_minus_infinity(node) and value_range(node.output).low == -math.inf
+
+
+@limit(Effect.WRONG, "Softplus", since="4.14")
+def overflowing_softplus(node: Node) -> bool:
+    """Softplus overflows from 88 on, which only a Tanh after it hides."""
+    is_hidden = not node.output.is_output and {reader.op for reader in node.output.readers} == {"Tanh"}
+    return not is_hidden and value_range(node.inputs[0]).high > _LARGEST_EXPONENT
 
 
 @limit(Effect.WRONG, "MaxPool", until="4.14")

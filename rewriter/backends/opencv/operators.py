@@ -19,10 +19,10 @@ _SINCE = {
     "4.6.0": "DepthToSpace Min Reciprocal SpaceToDepth",
     "4.7.0": f"{COMPARISONS} Gather Mish Shrink Sign",
     "4.8.1": "Gelu LayerNormalization Where",
-    "4.10.0": f"{REDUCTIONS} Expand",
-    "4.14.0": "CumSum GroupNormalization Tile",
-    "5.1.0": """And ArgMax ArgMin Det GridSample IsInf IsNaN Mod Not Or RMSNormalization RoiAlign ScatterND TopK
-        Unique Xor""",
+    "4.10.0": f"{REDUCTIONS} Expand LSTM",
+    "4.14.0": "ArgMax ArgMin CumSum Einsum GRU GatherElements GroupNormalization ScatterND Softplus Tile TopK",
+    "5.1.0": """And ConstantOfShape Det GatherND GridSample If IsInf IsNaN Mod Not Or RMSNormalization Range RoiAlign
+        Shape Unique Xor""",
 }
 
 

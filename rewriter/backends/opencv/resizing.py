@@ -21,15 +21,31 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@limit(Effect.REFUSED, "Resize")
-def resize_form(node: Node) -> bool:
-    """Resize changes the height and width of an image, in the mode "nearest" or "linear", which is spelt out."""
-    if node.inputs[0].rank != 4 or node["mode"] == "cubic" or not node.writes("mode"):
-        return True
+def _has_plain_form(node: Node) -> bool:
+    if node.inputs[0].rank != 4 or not node.writes("mode"):
+        return False
     if node["axes"] or node["antialias"] or node["keep_aspect_ratio_policy"] != "stretch":
-        return True
-    is_unknown = node["coordinate_transformation_mode"] in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
-    return is_unknown or not set(resize_factors(node)) <= {2, 3} or not resize_factors(node)
+        return False
+    is_known = node["coordinate_transformation_mode"] not in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+    return is_known and set(resize_factors(node)) <= {2, 3}
+
+
+@limit(Effect.REFUSED, "Resize", until="4.8")
+def resize_form(node: Node) -> bool:
+    """Resize changes the height or width of an image, in the mode "nearest" or "linear", which is spelt out."""
+    return node["mode"] == "cubic" or not _has_plain_form(node) or not resize_factors(node)
+
+
+@limit(Effect.REFUSED, "Resize", since="4.10")
+def resize_axes(node: Node) -> bool:
+    """Resize changes only the height and width of an image, in a mode that is spelt out."""
+    return not _has_plain_form(node)
+
+
+@limit(Effect.REFUSED, "Resize", since="4.10", until="4.14")
+def cubic_resize(node: Node) -> bool:
+    """Resize has no cubic mode."""
+    return bool(node["mode"] == "cubic")
 
 
 def _is_sampled_alike(node: Node, method: str) -> bool:
@@ -84,7 +100,7 @@ def nearest_sampling(node: Node) -> bool:
     return node["mode"] == "nearest" and not _is_sampled_alike(node, "round" if is_aligned else "floor")
 
 
-@limit(Effect.WRONG, "Resize")
+@limit(Effect.WRONG, "Resize", until="4.8")
 def linear_sampling(node: Node) -> bool:
     """A linear Resize must spell out pytorch_half_pixel, align_corners or asymmetric, and scale by its sizes."""
     if node["mode"] != "linear":
@@ -93,6 +109,20 @@ def linear_sampling(node: Node) -> bool:
     if node.opset < 11 or method not in ("pytorch_half_pixel", "align_corners", "asymmetric"):
         return True
     return not _is_sampled_alike(node, method.removeprefix("pytorch_"))
+
+
+@limit(Effect.WRONG, "Resize", since="4.10")
+def smooth_sampling(node: Node) -> bool:
+    """A linear or cubic Resize must spell out where it samples, and scale by its sizes."""
+    if node["mode"] == "nearest":
+        return False
+    method = node["coordinate_transformation_mode"].removeprefix("pytorch_")
+    if not node.writes("coordinate_transformation_mode") or method not in ("half_pixel", "align_corners", "asymmetric"):
+        return True
+    is_shrunk = node["mode"] == "cubic" and any(
+        a < b for a, b in zip(node.output.sizes, node.inputs[0].sizes, strict=True)
+    )
+    return node.opset < 11 or is_shrunk or not _is_sampled_alike(node, method)
 
 
 @limit(Effect.WRONG, "Resize", since="4.8", until="4.14")

@@ -9,13 +9,15 @@ from rewriter.authoring import value_range, written_inputs
 
 from .operators import COMPARISONS
 
-_MOVES = frozenset("Cast Concat Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
+_MOVES = frozenset("Cast Concat Flatten Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split())
 _UNARY = frozenset(("Clip", "Dropout", "Elu", "LeakyRelu", "Neg", "Pow", "Relu", "Sigmoid", "Tanh"))
 _TAKE_INTEGERS = frozenset(
-    f"""{COMPARISONS} Add And ArgMax ArgMin Expand Gather IsInf IsNaN Max Min Mul Not Or ScatterND Sub Tile TopK Unique
-    Where Xor""".split()
+    f"""{COMPARISONS} Add And ArgMax ArgMin ConstantOfShape Expand Gather GatherElements GatherND If IsInf IsNaN Max Min
+    Mul Not Or Range ScatterND Shape Sub TopK Unique Where Xor""".split()
 )
-_TAKE_SEVERAL_TENSORS = frozenset(f"{COMPARISONS} Add Concat Div Gather MatMul Max Mean Min Mul Sub Sum Where".split())
+_TAKE_SEVERAL_TENSORS = frozenset(
+    f"{COMPARISONS} Add Concat Div Einsum Gather GatherElements MatMul Max Mean Min Mul ScatterND Sub Sum Where".split()
+)
 
 
 def live_inputs(node: Node) -> list[Value]:
@@ -40,10 +42,20 @@ def live_parameter(node: Node) -> bool:
     return node.op not in _TAKE_SEVERAL_TENSORS and len(live_inputs(node)) > 1
 
 
-@limit(Effect.REFUSED, until="4.14")
+def _has_gaps(node: Node) -> bool:
+    return any(value.is_absent for value in (*written_inputs(node), *node.outputs))
+
+
+@limit(Effect.REFUSED, until="4.8")
 def absent_input(node: Node) -> bool:
     """An optional input cannot be left out by an empty name."""
-    return any(value.is_absent for value in (*written_inputs(node), *node.outputs))
+    return _has_gaps(node)
+
+
+@limit(Effect.REFUSED, since="4.10", until="4.14")
+def absent_operand(node: Node) -> bool:
+    """Only Resize and the recurrent layers can leave out an optional input by an empty name."""
+    return node.op not in ("GRU", "LSTM", "Resize") and _has_gaps(node)
 
 
 def _is_half_at_an_end(node: Node) -> bool:
@@ -60,9 +72,9 @@ def element_type(node: Node) -> bool:
     """All arithmetic is float32. Integers and booleans can only be moved about or select, as floats."""
     if _is_half_at_an_end(node):
         return False
-    if node.op in ("Gather", "Where"):
+    if node.op in ("Gather", "GatherElements", "Where"):
         return node.output.dtype != np.float32 or (node.op == "Where" and node.inputs[0].is_constant)
-    if node.op in COMPARISONS.split():
+    if node.op in ("ArgMax", "ArgMin", *COMPARISONS.split()):
         return node.inputs[0].dtype != np.float32
     allowed = "iub" if node.op in _MOVES else ""
     return any(value.dtype != np.float32 and value.dtype.kind not in allowed for value in _live_tensors(node))

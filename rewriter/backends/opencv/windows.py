@@ -14,13 +14,38 @@ from .operators import operators_in
 _POOLS = "AveragePool MaxPool"
 
 
-@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", until="4.14")
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", until="4.10")
 def spatial_rank(node: Node) -> bool:
     """Windows have two axes, or three in Conv and in pools that are not global. Other ranks make it misread a shape."""
     return node.inputs[0].rank not in ((4, 5) if node.op in ("Conv", "AveragePool", "MaxPool") else (4,))
 
 
-@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}")
+@limit(Effect.REFUSED, f"Conv ConvTranspose {_POOLS} GlobalAveragePool GlobalMaxPool", since="4.14", until="4.14")
+def window_rank(node: Node) -> bool:
+    """Windows have two axes, or three in Conv and in pools that are not global, or one in a Conv with stated pads."""
+    is_line = node.op == "Conv" and node.inputs[0].rank == 3 and node["auto_pad"] == "NOTSET" and node["group"] == 1
+    return bool(spatial_rank.is_exceeded(node)) and not is_line
+
+
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", since="4.14", until="4.14")
+def one_sided_padding(node: Node) -> bool:
+    """Both ends of an axis are padded alike, except by a MaxPool of an image or a Conv of one that has no groups."""
+    before, after = padding(node) if node["auto_pad"] == "NOTSET" else ((), ())
+    return before != after and not (node.inputs[0].rank == 4 and (node.op == "MaxPool" or _is_dense(node)))
+
+
+def _is_dense(node: Node) -> bool:
+    return node.op == "Conv" and node["group"] == 1 and min(node["kernel_shape"]) > 1
+
+
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", since="5")
+def automatic_padding_in_5(node: Node) -> bool:
+    """A ConvTranspose has to state its pads, and so does a window that is dilated."""
+    is_automatic = node["auto_pad"] != "NOTSET" or bool(node["output_shape"])
+    return is_automatic and (node.op == "ConvTranspose" or set(node["dilations"] or [1]) != {1})
+
+
+@limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", until="4.14")
 def automatic_padding(node: Node) -> bool:
     """SAME_LOWER is read as SAME_UPPER, which itself overlooks dilation and works only in Conv and MaxPool."""
     if node["auto_pad"] == "NOTSET":
@@ -93,7 +118,7 @@ def short_strided_depthwise(node: Node) -> bool:
 def narrow_depthwise(node: Node) -> bool:
     """A padded depthwise 3x3 Conv goes wrong at the edges of a small image."""
     is_roomy = all(isinstance(size, int) and size > 2 for size in node.inputs[0].shape[2:])
-    return _is_padded_depthwise(node) and not (is_roomy and set(node["strides"] + node["dilations"]) == {1})
+    return _is_padded_depthwise(node) and not (is_roomy and set(node["dilations"]) == {1} and max(node["strides"]) <= 2)
 
 
 @limit(Effect.WRONG, _POOLS, since="4.5.5", until="4.14")

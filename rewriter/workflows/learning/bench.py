@@ -6,10 +6,11 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Semaphore
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -89,6 +90,14 @@ class Bench:
         self.variables = variables
         self.hosts.stop()
 
+    @contextmanager
+    def without_poison(self) -> Iterator[None]:
+        """Filling the heap takes time of its own."""
+        variables = self.variables
+        self.restart({})
+        yield
+        self.restart(variables)
+
     def require_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTime
@@ -106,6 +115,13 @@ class Bench:
                 return results, list(backend.notes.get("on_cpu") or ())
             finally:
                 self.runs += 1
+
+    def notes_on(self, model: onnx.ModelProto, feeds: Sequence[Feed]) -> Mapping[str, Any]:
+        """What the runner tells of a run, whatever it computes."""
+        with self._turns, self.hosts.borrowed() as backend:
+            self.require_time()
+            backend.run(model, feeds)
+            return backend.notes
 
     def verdict(self, sketch: Sketch) -> Verdict | None:
         return self.verdict_on(sketch.model, sketch.feeds)

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -22,6 +22,7 @@ from ...targets.target import operator_named
 from .bench import Bench, Unsteady
 from .campaign import Campaign
 from .examining import Examiner
+from .pricing import measure_prices
 from .profile import Profile, tried_in, working_operators
 from .scouting import LOGGER
 from .sites import ANY_TENSOR
@@ -61,6 +62,9 @@ def probe_runner(
         LOGGER.info("%s computes in %s.", bench.name, bench.precision.name)
         bench.deadline = start + seconds * (1 - _SHARE_CONCLUDING)
         operators = [op for op in plan.operators if op != "Constant"]
+        if not (base.prices or operators):
+            with bench.without_poison():
+                base = replace(base, prices=measure_prices(bench, base, seconds, plan.jobs))
         examiner = Examiner(bench, base)
         if plan.jobs > 1:
             bench.scouts.send(base)

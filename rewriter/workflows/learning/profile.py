@@ -16,6 +16,7 @@ from ...protos.transaction import Transaction
 from ...support.errors import UsageError
 from ...support.tables import Table, read_toml
 from ...targets.conditions import Condition
+from ...targets.cost import Prices
 from ...targets.findings import Finding
 from ...targets.registry import TargetSource, find_target
 from ...targets.target import Evidence, Target
@@ -68,6 +69,8 @@ class Profile:
         for key, value in values.items():
             if (value is not None and (key in ("probe", *lists) or value != self._old.raw(key))) or not self._text:
                 document.update({spelt.get(key, key): _item(value)} if value is not None else {})
+        if versions.prices and versions.prices != self.base.prices:
+            document["cost"] = table_of_prices(versions.prices)
         limits = tomlkit.aot()
         limits.extend([*(old_limits or ()), *map(_table_of, findings)])
         document.update({"limit": limits} if limits else {})
@@ -138,6 +141,14 @@ def _item(value: Any) -> Any:
         line.append(item)
     array.add_line(indent="")
     return array
+
+
+def table_of_prices(prices: Prices) -> TomlTable:
+    table = tomlkit.table().add("unit", prices.unit)
+    for op, work in prices.by_operator.items():
+        table.add(op, listed := tomlkit.inline_table())
+        listed.update({thing: price for thing, price in work._asdict().items() if price})
+    return table
 
 
 def _one_or_several(names: Sequence[str]) -> str | list[str]:

@@ -60,6 +60,21 @@ def cut_at(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> dict[
     return {node: Role.PRE if node in head else Role.CORE if node in core else Role.POST for node in nodes}
 
 
+def cut_around(graph: Graph, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    """The option of `split`, and its names, that leaves those nodes out of the core and the most work in it."""
+    running, outputs = running_nodes(graph), [value for node in nodes for value in node.outputs if value.is_used]
+    head, tail = ancestors(outputs), set(nodes)
+    for node in running:
+        tail.update([node] if any(value.producer in tail for value in node.inputs) else [])
+    after, before = ([node for node in running if node not in left] for left in (head, tail))
+    if not any(map(arithmetic, (*after, *before))):
+        return None
+    if sum(map(arithmetic, after)) >= sum(map(arithmetic, before)):
+        return "--inputs", ",".join(value.name for value in outputs)
+    ends = (x for node in before for x in node.outputs if x.is_output or not tail.isdisjoint(x.readers))
+    return "--outputs", ",".join(value.name for value in ends)
+
+
 def _named(graph: Graph, names: Sequence[str], is_input: bool) -> Iterator[Value]:
     """A node's name stands for the side of it that takes the node into the core."""
     tensors = {

@@ -23,7 +23,7 @@ from rewriter.workflows.learning.witnesses import read_witness
 
 from ...commands import run
 from ...generated_docs import DOCS
-from ...models import operators, parse
+from ...models import parse
 from ..witnesses import FINDINGS
 from . import toolchains
 
@@ -92,8 +92,8 @@ def test_a_focus_stem_and_a_pixel_shuffle_move_onto_the_k230(benches):
         {{ {slices} j = Concat<axis = 1>(q0, q1, q2, q3) c = Conv(j, w) y = DepthToSpace<blocksize = 2>(c) }}""",
         13,
     )
-    assert {blocker.op for blocker in rewriter.check(model, "k230").on_cpu} == {"Slice", "DepthToSpace"}
-    assert operators(result := fit(model, "k230")) == ["Conv", "ConvTranspose"]
+    assert {blocker.op for blocker in rewriter.check(model, "k230").on_cpu} == {"Slice", "Concat", "DepthToSpace"}
+    assert not rewriter.check(result := fit(model, "k230"), "k230").on_cpu
     feed = {"x": np.random.default_rng(0).standard_normal((1, 3, 8, 8), np.float32)}
     assert benches("k230").verdict_on(result, [feed]).effect is None
 
