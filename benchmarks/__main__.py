@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,6 +117,23 @@ def scaling(bench: Bench) -> Iterator[Row]:
         yield f"rewrite, 50,000 nodes / 5,000, {build.__name__}", large / small, 12
 
 
+def verifying(bench: Bench) -> Iterator[Row]:
+    for build in (models.deep, models.wide):
+        commands = (
+            [sys.executable, "-m", "rewriter", "verify", bench.saved(build(nodes))] for nodes in (5_000, 50_000)
+        )
+        small, large = map(_elapsed, commands)
+        _say(f"{build.__name__}: {small:.2f} s and {large:.2f} s")
+        yield f"verify, 50,000 nodes / 5,000, {build.__name__}", large / small, 12
+
+
+def _elapsed(command: Sequence[str | Path]) -> float:
+    """By the clock, since most of the work is in processes of its own."""
+    start = time.monotonic()
+    _done(measure(command))
+    return time.monotonic() - start
+
+
 def memory(bench: Bench) -> Iterator[Row]:
     path, code = bench.saved(models.heavy(400)), "import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
     floor = _done(measure([sys.executable, "-c", code, path, bench.folder / "out.onnx"])).megabytes
@@ -169,7 +187,7 @@ def _is_right(model: Path, feed: Path, python: Path) -> bool:
 
 
 WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    work.__name__: work for work in (attention, zoo, scaling, memory, startup, inference)
+    work.__name__: work for work in (attention, zoo, scaling, verifying, memory, startup, inference)
 }
 
 

@@ -1,23 +1,28 @@
-"""Counts how many fresh random networks a target gets right on a real backend.
+"""Counts how many fresh random networks, or real models, a target gets right on a real backend.
 
-    python -m benchmarks.learnt RUNNER.py --python EXE [--target PROFILE.toml]
+    python -m benchmarks.learnt RUNNER.py --python EXE --target PROFILE.toml
 
-Without a target, the networks run untouched.
+Each also runs untouched. For those that work so, it tells how often `check` objects and what the rewrite does to their cost:
+the cycles where the runner gives them, and else the time to load and run once.
 """
 
 import logging
 import os
+import statistics
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from random import Random
 
 import click
 import numpy as np
+import onnx
 
-from rewriter import Array, Target, UnsupportedModelError, find_target, rewrite
+from rewriter import Array, Target, UnsupportedModelError, check, find_target, rewrite
 from rewriter.drawing.blocks import block_network
 from rewriter.drawing.exports import varied_network
 from rewriter.drawing.models import network
@@ -32,43 +37,87 @@ from rewriter.workflows.learning.trials import trials
 KINDS: dict[str, Callable[[Random], Case]] = {"export-like": block_network, "varied": varied_network, "odd": network}
 OUTCOMES = ("right", "declined", "refused", "wrong")
 PARTLY_ON_CPU = "right but partly on the CPU"
+LEAST_SECONDS = 0.02  # Shorter times are noise.
 
 
-def outcome(bench: Bench, target: Target | None, tolerance: float, of_range: float, case: Case) -> str:
+@dataclass(frozen=True)
+class Result:
+    outcome: str
+    cost: float = 0
+
+    @property
+    def works(self) -> bool:
+        return self.outcome in ("right", PARTLY_ON_CPU)
+
+
+def result(bench: Bench, target: Target | None, tolerance: float, of_range: float, case: Case) -> Result:
     """By a fixed tolerance, and not by the probe's own way of excusing rounding."""
     (original,) = trials([(case.model, case.feeds)])
     if original is None:
-        return "without an answer"
+        return Result("without an answer")
     try:
         model = rewrite(case.model, target=target, verify=False) if target else case.model
         results, on_cpu = bench.results(model, [feed_for(model, feed) for feed in case.feeds], original.wanted)
     except UnsupportedModelError:
-        return "declined"
+        return Result("declined")
     except BackendFailure:
-        return "refused"
+        return Result("refused")
     pairs = [pair for run in zip(results, original.wanted, strict=True) for pair in zip(*run, strict=True)]
     if not all(is_close(got, want, tolerance, of_range) for got, want in pairs):
-        return "wrong"
-    return PARTLY_ON_CPU if on_cpu else "right"
+        return Result("wrong")
+    with bench.hosts.borrowed() as backend:
+        notes = backend.notes
+    cost = notes["cycles"] if "cycles" in notes else max(notes["loading"] + notes["running"], LEAST_SECONDS)
+    return Result(PARTLY_ON_CPU if on_cpu else "right", cost)
 
 
 def is_close(got: Array, wanted: Array, tolerance: float, of_range: float) -> bool:
     if np.shape(got) != wanted.shape:
         return False
     absolute, shares = errors(got, wanted)
-    return bool(
-        ((shares <= tolerance) | (absolute <= of_range * np.abs(wanted[np.isfinite(wanted)]).max(initial=0))).all()
-    )
+    largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return bool(((shares <= tolerance) | (absolute <= of_range * largest)).all())
 
 
-def outcomes(
-    runner: str, python: str, name: str | None, tolerances: tuple[float, float], kind: str, seeds: list[str]
-) -> Counter[str]:
+def case_of(kind: str, source: str) -> Case:
+    """With one feed. A real model is given the sizes of its own."""
+    if kind in KINDS:
+        return Case((drawn := KINDS[kind](Random(source))).model, drawn.feeds[:1])
+    model, feed = onnx.load(source), dict(np.load(Path(source).with_suffix(".npz")))
+    for value in (value for value in model.graph.input if value.name in feed):
+        for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=False):
+            dim.dim_value = size
+    return Case(model, [feed])
+
+
+Row = tuple[Result, bool, Result]  # Untouched, whether `check` objects to one that works so, and rewritten.
+
+
+def rows(
+    runner: str, python: str, name: str | None, tolerances: tuple[float, float], kind: str, sources: list[str]
+) -> list[Row]:
     logging.disable(logging.WARNING)  # A learnt target has a notice for every model.
-    target = find_target(name) if name else None
-    with Bench(runner, python, timeout=120) as bench:
-        poison_only_if_cheap(bench)
-        return Counter(outcome(bench, target, *tolerances, KINDS[kind](Random(seed))) for seed in seeds)
+    target, found = find_target(name) if name else None, []
+    with Bench(runner, python, timeout=600) as bench:
+        poison_only_if_cheap(bench) if kind in KINDS else bench.restart({})
+        for case in map(partial(case_of, kind), sources):
+            untouched = result(bench, None, *tolerances, case)
+            is_alarm = bool(target and untouched.works and not check(case.model, target))
+            found.append((untouched, is_alarm, result(bench, target, *tolerances, case) if target else untouched))
+    return found
+
+
+def report(kind: str, found: Sequence[Row]) -> None:
+    for state, results in (("untouched", [row[0] for row in found]), ("rewritten", [row[2] for row in found])):
+        counts = Counter(each.outcome for each in results)
+        click.echo(
+            f"{kind}, {state}: {', '.join(f'{counts[name]} {name}' for name in dict.fromkeys([*OUTCOMES, *counts]))}"
+        )
+    working = [row for row in found if row[0].works]
+    if ratios := [after.cost / before.cost for before, _, after in working if before.cost and after.cost]:
+        alarms, lost = sum(row[1] for row in working), sum(not row[2].works for row in working)
+        costs = f"cost {statistics.geometric_mean(ratios):.2f}, at worst {max(ratios):.2f}"
+        click.echo(f"{kind}, of {len(working)} that work: {alarms} objected to, {lost} lost, {costs}")
 
 
 @click.command(help=__doc__)
@@ -82,6 +131,10 @@ def outcomes(
     "--of-range", default=0.0, help="For float16 and 8 bits: what also passes, as a share of an output's largest value."
 )
 @click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=list(KINDS))
+@click.option(
+    "--zoo", type=click.Path(exists=True, path_type=Path), help="Real models instead: NAME.onnx with NAME.npz."
+)
+@click.option("--jobs", default=os.cpu_count() or 1)
 def main(
     runner: str,
     python: str,
@@ -91,14 +144,14 @@ def main(
     tolerance: float,
     of_range: float,
     kinds: list[str],
+    zoo: Path | None,
+    jobs: int,
 ) -> None:
-    with ProcessPoolExecutor(jobs := os.cpu_count() or 1) as pool:
-        for kind in kinds:
-            shares = ([f"{seed} {kind} {number}" for number in range(job, networks, jobs)] for job in range(jobs))
-            counts = sum(
-                pool.map(partial(outcomes, runner, python, target, (tolerance, of_range), kind), shares), Counter[str]()
-            )
-            click.echo(f"{kind}: {', '.join(f'{counts[name]} {name}' for name in dict.fromkeys([*OUTCOMES, *counts]))}")
+    drawn = {kind: [f"{seed} {kind} {number}" for number in range(networks)] for kind in kinds}
+    with ProcessPoolExecutor(jobs) as pool:
+        for kind, sources in ({"real": sorted(map(str, zoo.glob("*.onnx")))} if zoo else drawn).items():
+            work = partial(rows, runner, python, target, (tolerance, of_range), kind)
+            report(kind, [row for some in pool.map(work, (sources[job::jobs] for job in range(jobs))) for row in some])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -33,10 +34,10 @@ def _sizes(net: Net, *parts: Tensor | int) -> Any:
 
 
 def computed_view(net: Net, x: Tensor) -> Any:
-    batch, channels, height, width = (_size(net, x, axis) for axis in range(4))
-    area = net.add("Mul", height, width) if net.chance() else -1
-    rows = activation(net, net.add("Reshape", x, _sizes(net, batch, channels, area)))
-    return net.add("Reshape", rows, net.add("Shape", x) if net.chance() else _sizes(net, batch, -1, height, width))
+    size = partial(_size, net, x)
+    area = net.add("Mul", size(2), size(3)) if net.chance() else -1
+    rows = activation(net, net.add("Reshape", x, _sizes(net, size(0), size(1), area)))
+    return net.add("Reshape", rows, net.add("Shape", x) if net.chance() else _sizes(net, size(0), -1, size(2), size(3)))
 
 
 def computed_halves(net: Net, x: Tensor) -> Any:

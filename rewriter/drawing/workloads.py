@@ -51,6 +51,7 @@ def _products(x: _Shape) -> Iterator[_Form]:
     rows = (height * width, channels)
     yield "MatMul", [rows, _weights(channels, channels)], {}
     yield "MatMul", [(channels, height, width), (channels, width, height)], {}
+    yield "MatMul", [(2 * channels, 768), _weights(768, 768)], {}
     yield "Gemm", [rows, _weights(2 * channels, channels), _weights(2 * channels)], {"transB": 1}
 
 

@@ -101,7 +101,7 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         model.frozen.clear()
         return Outcome(job, request.fixed, None)
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
-    binding, job.liberties = target.for_model(model.interface()), liberties
+    binding, job.liberties, job.gives_up = target.for_model(model.interface()), liberties, request.gives_up
     job.target = (job.moves and binding.without_the_cpu) or binding
     pipeline = Pipeline(job, binding, own_rules, request.opset)
     pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
@@ -111,10 +111,9 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     if is_in_vain or (job.blockers and (job.moves or before)):
         return attempt(file, replace(request, disabled=request.disabled | FOR_SPEED), is_asked, liberties)
     if job.blockers:
-        if (
-            job.wishes not in liberties
-            and not (bolder := attempt(file, request, is_asked, liberties | job.wishes)).blockers
-        ):
+        may_help = job.wishes not in liberties and not has_node_without_rule(job)
+        hasty = replace(request, gives_up=True)
+        if may_help and not (bolder := attempt(file, hasty, is_asked, liberties | job.wishes)).blockers:
             return bolder
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in job.blockers])
     proto = model.to_proto()
@@ -136,6 +135,13 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         traced = (replace(blocker, origin=origins.get(blocker.origin, "")) for blocker in blockers)
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in traced])
     return Outcome(job, request.fixed, proto)
+
+
+def has_node_without_rule(job: Job) -> bool:
+    """Whether an operator is in the way that the target lacks, and that no rule so much as mentions."""
+    calls = (call for rule in (*job.rules, *builtin_rules()) for call in (rule.pattern, *rule.pattern.inner_calls))
+    lacking = {blocker.op for blocker in job.blockers if blocker.limit == "operator"}
+    return job.is_lost and bool(lacking.difference(op for call in calls for op in call.operators))
 
 
 def _stamp(proto: onnx.ModelProto) -> tuple[int | None, int]:

@@ -18,16 +18,18 @@ from ..protos.quantization import is_quantized
 from ..support.errors import BuiltinRuleError
 from ..support.reports import Blocker, some_of
 from ..targets.target import Effect, Evidence
-from .attempt import LAST_RESORT, Outcome, attempt
+from .attempt import LAST_RESORT, Outcome, attempt, has_node_without_rule
 from .request import Request
 from .retyping import Retyping, retyped, retypings
 
 
 def fit(file: ModelFile, request: Request) -> Outcome:
     """The first attempt that fits, or else the last, with hints at the options that would help."""
-    for outcome in attempts(file, request):
+    for outcome in attempts(file, request, in_full=False):
         if not outcome.blockers:
             return outcome
+    if outcome.job.gives_up and outcome.job.is_lost:
+        *_, outcome = attempts(file, request)
     if offered := list(hints(file, request, outcome)):
         outcome.blockers = [
             *(replace(b, advice=b.advice.removesuffix(LAST_RESORT)) for b in outcome.blockers),
@@ -36,16 +38,16 @@ def fit(file: ModelFile, request: Request) -> Outcome:
     return outcome
 
 
-def attempts(file: ModelFile, request: Request) -> Iterator[Outcome]:
-    """The model as it is, and then with ever more concessions."""
-    yield from _attempts_at_fixing(file, request, None)
+def attempts(file: ModelFile, request: Request, in_full: bool = True) -> Iterator[Outcome]:
+    """The model as it is, and then with ever more concessions. Unless `in_full`, only the last finds all blockers."""
+    yield from _attempts_at_fixing(file, request, None, in_full)
     for retyping in filter(request.allows, retypings(file.proto)):
         amended = amend(file.proto)
         if any(found.obstacle for found in amended.amendments):
             return
         try:
             for outcome in _attempts_at_fixing(
-                replace(file, proto=retyped(amended.proto, retyping)), request, retyping
+                replace(file, proto=retyped(amended.proto, retyping)), request, retyping, in_full
             ):
                 outcome.job.notices[:0] = amended.notices
                 yield outcome
@@ -53,10 +55,13 @@ def attempts(file: ModelFile, request: Request) -> Iterator[Outcome]:
             continue
 
 
-def _attempts_at_fixing(file: ModelFile, request: Request, retyping: Retyping | None) -> Iterator[Outcome]:
-    for fixed, notice in _concessions(file.proto, request):
+def _attempts_at_fixing(
+    file: ModelFile, request: Request, retyping: Retyping | None, in_full: bool
+) -> Iterator[Outcome]:
+    for fixed, notice in (concessions := list(_concessions(file.proto, request))):
+        gives_up = request.gives_up or not (in_full or fixed is concessions[-1][0])
         try:
-            outcome = attempt(file, replace(request, fixed=fixed), is_asked=retyping is not None)
+            outcome = attempt(file, replace(request, fixed=fixed, gives_up=gives_up), is_asked=retyping is not None)
         except (TypeConflict, BuiltinRuleError):  # Some sizes first conflict when a rule spells their node out.
             if not notice:
                 raise
@@ -93,6 +98,8 @@ def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Block
         yield hint(
             "free_dimensions", "Some dimensions are free, which rules out most rewrites.", f"Fix them with {free}."
         )
+    if has_node_without_rule(outcome.job):
+        return
     blocked = {blocker.op for blocker in outcome.blockers}
     has_rule = any(rule.exactness > request.weakest and blocked & {*rule.pattern.operators} for rule in builtin_rules())
     if has_rule or any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):

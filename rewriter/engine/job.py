@@ -31,6 +31,7 @@ MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 MOVING, CHEAPENING = "move_off_the_cpu", "replace_by_cheaper"
 FOR_SPEED = frozenset([MOVING, CHEAPENING])  # Reports and --disable name these like rules.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
+_MOST_STUCK = 50
 
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
 
@@ -62,6 +63,12 @@ class Job:
     moves: bool = False  # Whether `target` also refuses what the backend would leave to the CPU.
     liberties: Liberty = NO_LIBERTY
     wishes: Liberty = NO_LIBERTY  # Those that might have helped.
+    gives_up: bool = False  # Whether it ends once it is lost, since nobody will read what else is in the way.
+
+    @property
+    def is_lost(self) -> bool:
+        """A few nodes without a lowering may yet go with their readers. So many will not."""
+        return len(self.advice) > _MOST_STUCK
 
     def building(
         self, graph: Graph, accept: Callable[[Node], Sequence[Value | None]] | None = None, opset: int = 0

@@ -17,6 +17,7 @@ from ..analysis.folding import fold, is_foldable
 from ..analysis.rounding import keep_exact, must_be_exact
 from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
 from ..ir.inference import fingerprint, sweep
+from ..ir.shapes import VIEWS
 from ..ir.spelling import as_written, without_defaults
 from ..language.builder import MAX_NODES
 from ..language.matching import has_outline
@@ -32,6 +33,7 @@ from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, Liberty, is_needed_identi
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
 _MAX_PRICED_NODES, _MAX_MOVED_NODES = 400, 4000
 _NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken to be quicker there than on the CPU.
+_MAX_ON_NPU = 24  # Nodes in such a form. Each is a call of its own, and a rounding to 8 bits.
 # A node that has no lowering on one path may have one on another. After so many such nodes, that is no longer tried.
 _PATIENCE = 300
 _CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices are not more exact than that.
@@ -71,6 +73,8 @@ class Legalizer:
         with self._job.building(graph, self._accept):
             start = next_serial()
             for node in counted("lowering", sweep(graph)):
+                if self._job.gives_up and self._job.is_lost:
+                    return
                 is_just_built = node.serial > start and node.op != "Identity"  # And so found legal.
                 if (
                     not is_just_built
@@ -91,6 +95,7 @@ class Legalizer:
                 self._begin(node, _MAX_MOVED_NODES)
                 try:
                     first, results = next_serial(), self._lower(node)
+                    require(sum(x.op not in VIEWS for x in nodes_behind(results, first)) <= _MAX_ON_NPU)
                     require(self._cost_of(results, first) <= _NPU_ADVANTAGE * self._target.cost(node))
                 except (Declined, _TooManyNodes):
                     hopeless.add(key)
@@ -166,11 +171,10 @@ class Legalizer:
 
     def price(self, node: Node, graph: Graph) -> float | None:
         """What a lowering at the node's own opset would cost, or None if there is none. Long ones are not priced."""
-        trial, start = Legalizer(self._job, self._target, self._rules), next_serial()
-        trial._budget = _MAX_PRICED_NODES
-        with self._job.building(graph, trial._accept, node.opset):
+        start, self._budget = next_serial(), _MAX_PRICED_NODES
+        with self._job.building(graph, self._accept, node.opset):
             try:
-                return self._cost_of(trial._lower(node), start)
+                return self._cost_of(self._lower(node), start)
             except Declined:
                 return None
             except _TooManyNodes:
@@ -201,7 +205,8 @@ class Legalizer:
 
     def _begin(self, node: Node, budget: int) -> None:
         self._used, self._budget, self._is_exact = [], budget, any(map(must_be_exact, node.outputs))
-        self._dead_ends, self._failures = {}, 0
+        # For a model that will be declined, it is enough to tell roughly which other nodes are to blame.
+        self._dead_ends, self._failures = (self._dead_ends, _PATIENCE + 1) if self._job.is_lost else ({}, 0)
 
     def _splice(self, node: Node, results: Sequence[Value | None], graph: Graph) -> None:
         for added in graph.replace(node, results):

@@ -33,7 +33,8 @@ class Pipeline:
         self._simplifications = job.rules_of("simplify")
         self._preparations = job.rules_of("simplify", "prepare")
         self._tidying = job.rules_of("simplify", "tidy")
-        self._legalizer = Legalizer(job, target, lowerings := job.rules_of("expand", "simplify", "lower", "fallback"))
+        self._lowerings = lowerings = job.rules_of("expand", "simplify", "lower", "fallback")
+        self._legalizer = Legalizer(job, target, lowerings)
         # The job's target is the stricter one where nodes are to be moved off the CPU.
         self._mover = Legalizer(job, job.target, lowerings) if job.target and job.moves else None
         is_priced = target.prices and CHEAPENING not in job.disabled
@@ -161,9 +162,10 @@ class Pipeline:
                 refused[moved.op].append((moved, len(nodes)))
             else:
                 total += cost(moved) * len(nodes)
+        trial = Legalizer(self._job, self._target, self._lowerings)
         for alike in refused.values():
             work, largest = sum(cost(node) * count for node, count in alike), max((node for node, _ in alike), key=cost)
-            price = self._legalizer.price(largest, graph)
+            price = trial.price(largest, graph)
             stuck, total = (
                 (stuck + work, total) if price is None else (stuck, total + work * price / (cost(largest) or 1))
             )

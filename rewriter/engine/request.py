@@ -26,6 +26,7 @@ class Request:
     observe: Observer = lambda *_: None
     target_source: str = ""  # As the user named it.
     backend_steps: Sequence[Step] = ()  # Those that the target's backend brings.
+    gives_up: bool = False  # Whether an attempt that is lost may end without finding all blockers.
 
     def allows(self, step: Step | Retyping) -> bool:
         return step.exactness <= self.weakest and step.name not in self.disabled

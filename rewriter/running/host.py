@@ -52,7 +52,7 @@ class Host:
     ) -> None:
         if (found := find_program(python)) is None:
             raise UsageError(f"{os.fspath(python)} is not a program")
-        self.notes: dict[str, Any] = {}  # Of the last run: `on_cpu`, `cycles`, and the `seconds` since loading began.
+        self.notes: dict[str, Any] = {}  # Of the last model: `on_cpu`, `cycles`, and seconds `loading` and `running`.
         self._python, self._runner, self.timeout, self._is_trusted = found, runner.absolute(), timeout, is_trusted
         self._has_model, self._variables = False, variables or {}
         self.version = self._start()

@@ -114,7 +114,7 @@ def serve(channel: Channel, runner: Any, path: str) -> None:
         results = timed(loaded[0], request["outputs"], read_values(request["feed"]))
         write_values(request["results"], list(results))
         notes = {note: getattr(loaded[0], note) for note in ("on_cpu", "cycles") if hasattr(loaded[0], note)}
-        return {**notes, "seconds": sum(seconds)}
+        return {**notes, "loading": seconds[0], "running": min(seconds[1:])}
 
     attempt(channel, lambda: loaded.append(timed(runner.load, path)))
     for request in iter(channel.listen, None):

@@ -102,9 +102,7 @@ def _prices(profile: Table) -> Prices | None:
         if wrong := [key for key in Work._fields if key in table and not _is_price(table.raw(key))]:
             raise table.error(wrong[0], "a price is a number of 0 or more")
         with profile.blaming(f"cost.{op}"):
-            by_operator[_kind_named(op)] = Work(
-                *(table.raw(key) or 0 for key in Work._fields)
-            )
+            by_operator[_kind_named(op)] = Work(*(table.raw(key) or 0 for key in Work._fields))
     if not any(by_operator.get(DEFAULT, ())):
         raise profile.error("cost", f"it needs '{DEFAULT}', with the prices of the operators that it does not list")
     return Prices(unit, by_operator)

@@ -286,7 +286,11 @@ TARGETS = {
 
 STRATEGIES = {
     "accumulate_channels_by_convolution": lambda net: net.add(
-        "CumSum", net.input([2, 5, 3, 4]), net.constant(net.choice(1, -3)), exclusive=net.maybe(1), reverse=net.maybe(1)
+        "CumSum",
+        net.add("Tanh", net.input([2, 5, 3, 4])),
+        net.constant(net.choice(1, -3)),
+        exclusive=net.maybe(1),
+        reverse=net.maybe(1),
     ),
     "gather_channels_by_convolution": on_an_image("Gather"),
     "pad_image_by_convolution": on_an_image("Pad"),

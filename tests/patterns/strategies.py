@@ -170,7 +170,38 @@ def whole_power(net):
     return net.add("Pow", positive(net, net.pick()), net.scalar(net.choice(-3, -2, -1, 1, 4, 5, 7)))
 
 
+def top_of_many(net, length):
+    """With ties, along any axis."""
+    x = net.add("Round", net.add("Mul", net.input(net.shuffled([length, net.between(1, 2), 2])), net.scalar(20)))
+    axis, k = x.shape.index(length), net.between(5, min(length, 70))
+    return net.add("TopK", x, K=[k], axis=net.signed(axis, 3), largest=net.maybe(0), outputs=2)
+
+
+def whole_rows(net):
+    x = net.input(net.shape(net.between(2, 4)))
+    axis = net.between(0, x.ndim - 1)
+    shape = [*x.shape[:axis], net.between(1, 5), *[1] * (x.ndim - axis - 1)]
+    indices = net.feed(lambda: net.rng.integers(-x.shape[axis], x.shape[axis], shape))
+    repeats = [*[1] * (axis + 1), *x.shape[axis + 1 :]]
+    spread = net.add("Tile", indices, repeats=repeats) if net.chance() else net.add("Expand", indices, shape=repeats)
+    return net.add("GatherElements", x, spread, axis=net.signed(axis, x.ndim))
+
+
+def fed_mask(net):
+    shape = net.shape(2)
+    mask = net.feed(lambda: net.rng.integers(0, 2, shape))
+    mask.name = "attention_mask"
+    return mask
+
+
 SPECIAL = {
+    "cast_mask_before_view": lambda net: net.add(
+        "Cast", net.add("Unsqueeze", fed_mask(net), axes=[1]), to=net.choice(1, 9)
+    ),
+    "cast_mask_by_look_up": lambda net: net.add("Cast", fed_mask(net), to=TensorProto.FLOAT),
+    "gather_whole_rows": whole_rows,
+    "top_k_by_counting": lambda net: top_of_many(net, net.between(5, 90)),
+    "top_k_of_best_groups": lambda net: top_of_many(net, net.between(2049, 3000)),
     "power_by_squaring": whole_power,
     "average_axis_by_axis": large_average,
     "mean_by_division": rounded_mean,

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from rewriter import Evidence, Target
-from rewriter.authoring import Release, limits_from, limits_in, parse_release, spell_release
+from rewriter.authoring import Release, limits_from, limits_in, parse_release, prices_from, spell_release
 
 from . import (
     arithmetic,
@@ -37,6 +37,7 @@ _RUN = "4.1.0 4.1.1 4.2.0 4.5.1 4.5.2 4.5.3 4.5.4 4.5.5 4.6.0 4.7.0 4.8.1 4.10.0
 RELEASES = [parse_release(text) for text in _RUN.split()]
 _SPECIFIC = (arithmetic, layout, indexing, sequences, windows, resizing, numerics, free_sizes, fusion, idioms)
 _TABLES = sorted(Path(__file__).with_name("limits").glob("*.toml"))
+_PRICES = {path.stem: prices_from(path) for path in Path(__file__).with_name("prices").glob("*.toml")}
 LIMITS = (
     *(limit for module in (files, tensors) for limit in limits_in(vars(module))),
     *(limit for path in _TABLES for limit in limits_from(path)),
@@ -62,6 +63,7 @@ def _target(name: Release, releases: Sequence[Release]) -> Target:
         exact_integers=2**24 if oldest < (5,) else None,
         advice=partial(calling_advice, oldest),
         folds=folding_in(oldest),
+        prices=_PRICES["4.5" if oldest < (4, 10) else "4.14" if oldest < (5,) else "5.1"],
     )
 
 

@@ -16,14 +16,16 @@ import pytest
 import rewriter
 from rewriter import Effect
 from rewriter.drawing.blocks import block_network
+from rewriter.ir.model import FixedInputs
 from rewriter.running.feeds import feed_for
+from rewriter.running.reference import Reference
 from rewriter.workflows.learning.bench import Bench
 from rewriter.workflows.learning.survey import survey
 from rewriter.workflows.learning.witnesses import read_witness
 
 from ...commands import run
 from ...generated_docs import DOCS
-from ...models import parse
+from ...models import fixture, parse
 from ..witnesses import FINDINGS
 from . import toolchains
 
@@ -66,6 +68,45 @@ def test_ncnn_needs_floor_as_the_idle_rounding_of_a_resize(benches):
     python = toolchains.ncnn()
     assert not rewriter.verify(model, on="ncnn", python=python)
     assert rewriter.verify(model, fit(model, "ncnn"), on="ncnn", python=python)
+
+
+def test_the_bm1684x_merges_a_transpose_into_one_head_wrongly(benches):
+    body = "a = Add(x, b) q = Reshape(a, s) t = Transpose<perm = [0, 2, 3, 1]>(k) y = MatMul(q, t)"
+    constants = "float[3] b = {?}, int64[4] s = {1, 1, 60, 3}"
+    model = parse(f"(float[1,60,3] x, float[1,60,1,3] k) => (y) <{constants}> {{ {body} }}", 17)
+    feeds = [Reference(model, FixedInputs()).runs[0].feed]
+    assert not benches("bm1684x").verdict_on(model, feeds).is_right
+    assert benches("bm1684x").verdict_on(fit(model, "bm1684x"), feeds).is_right
+
+
+def test_the_bm1684x_drops_a_constant_output(benches):
+    model = parse("(float[1,4] x) => (y, z) <float[1,2] c = {?}> { y = Sigmoid(x) z = Max(c, c) }", 17)
+    assert not benches("bm1684x").verdict_on(model, [{"x": np.ones((1, 4), np.float32)}]).is_right
+    assert not rewriter.check(model, "bm1684x")
+
+
+@pytest.mark.parametrize(("name", "most"), [("upscaler", 0.1), ("focus", 0.3), ("yolov3", 1), ("gated_attention", 1)])
+def test_cycles_on_the_bm1684x(name, most, benches):
+    model = rewriter.rewrite(fixture(name), input_shapes={}, verify=False)
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+    feeds = [Reference(model, FixedInputs()).runs[0].feed]
+    before, after = (benches("bm1684x").notes_on(each, feeds)["cycles"] for each in (model, fit(model, "bm1684x")))
+    assert 0 < after <= most * before
+
+
+def test_the_k230_leaves_only_an_inner_concat_to_the_cpu(benches):
+    for last, effect in (
+        ("y = Concat<axis = 1>(c, r)", None),
+        ("j = Concat<axis = 2>(c, r) y = Conv(j, w)", Effect.CPU),
+    ):
+        model = parse(
+            f"(float[1,8,6,6] x) => (y) <float[8,8,1,1] w = {{?}}> {{ c = Conv(x, w) r = Relu(x) {last} }}", 17
+        )
+        feeds = [Reference(model, FixedInputs()).runs[0].feed]
+        assert benches("k230").verdict_on(model, feeds).effect is effect
+        assert bool(rewriter.check(model, "k230").on_cpu) == bool(effect)
+        assert benches("k230").verdict_on(fit(model, "k230"), feeds).effect is None
 
 
 @pytest.mark.parametrize("name", NETWORKS)

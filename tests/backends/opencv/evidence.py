@@ -428,6 +428,11 @@ EXAMPLES = {
         ),
     ],
     "channels_in_blocks": [
+        image(
+            "t = Conv<kernel_shape = [3]>(x, w) y = InstanceNormalization(t, s, o)",
+            f"float[2,3,3] w = {{?}}, {NORM}",
+            "1,3,26",
+        ),
         image("p = MaxPool<kernel_shape = [2]>(x) r = Relu(p) y = InstanceNormalization(r, s, o)", NORM, "1,2,9"),
         image(
             "t = ConvTranspose<kernel_shape = [1, 1, 1]>(x, w) y = PRelu(t, c)",
@@ -491,6 +496,39 @@ EXAMPLES = {
         idiom("attention", ("axis = -1", "axis = 2")),
         idiom("attention", ("heads", "inferred"), constants=", int64[4] inferred = {1, 4, -1, 2}"),
     ],
+}
+
+
+def recurrent(op, gates, attributes="", outputs="y", directions=1):
+    weights = f"""float[{directions},{4 * gates},3] w = {{?}}, float[{directions},{4 * gates},4] r = {{?}}"""
+    body = f"{outputs} = {op}<hidden_size = 4{attributes}>(x, w, r)"
+    return example(f"(float[5,2,3] x) => ({outputs}) <{weights}> {{ {body} }}", 14)
+
+
+# What newer releases have left of an older limit, and the limits of what only they can do.
+EXAMPLES |= {
+    "absent_operand": EXAMPLES["absent_input"][::4],
+    "automatic_padding_in_5": EXAMPLES["automatic_padding"][:1],
+    "cubic_resize": EXAMPLES["resize_form"][:1],
+    "output_without_node": EXAMPLES["output_without_layer"][:1],
+    "pad_axes": EXAMPLES["pad_form"][1:],
+    "resize_axes": EXAMPLES["resize_form"][1:],
+    "slope_along_one_axis": EXAMPLES["slope_axis"],
+    "smooth_sampling": EXAMPLES["linear_sampling"][::2],
+    "window_rank": EXAMPLES["spatial_rank"],
+    "einsum_form": [image('y = Einsum<equation = "abc,ec">(x, w)', "float[2,27] w = {?}", "1,4,27", opset=13)],
+    "fewer_lines": [image("y = GatherElements<axis = 1>(x, i)", "int64[2,2] i = {0, 1, 0, 1}", "4,2")],
+    "gather_nd_form": [image("y = GatherND(x, i)", "int64[1,2] i = {0, -1}", "1,7")],
+    "gru_form": [recurrent("GRU", 3, ', direction = "bidirectional"', directions=2)],
+    "one_sided_padding": [
+        image("y = Conv<kernel_shape = [2], pads = [1, 2], strides = [3]>(x, w)", "float[1,1,2] w = {?}", "3,1,29"),
+        image("y = ConvTranspose<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL),
+    ],
+    "overflowing_softplus": [image("t = Mul(x, k) y = Softplus(t)", "float k = {100}")],
+    "recurrence_form": [recurrent("LSTM", 4, ", clip = 0.3")],
+    "reversed_recurrence": [recurrent("LSTM", 4, ', direction = "reverse"', outputs="y, last")],
+    "scattered_vector": [image("y = ScatterND(x, i, u)", "int64[2,2] i = {0, 1, 0, 5}, float[2] u = {?}", "1,6")],
+    "top_of_all": [example("(float[3,4] x) => (y, i) <int64[1] k = {4}> { y, i = TopK<axis = 1>(x, k) }")],
 }
 
 # On these examples OpenCV reads or writes memory that is not its own. What follows depends on the heap and the CPU:
