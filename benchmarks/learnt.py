@@ -2,8 +2,8 @@
 
     python -m benchmarks.learnt RUNNER.py --python EXE --target PROFILE.toml
 
-Each also runs untouched. For those that work so, it tells how often `check` objects and what the rewrite does to their cost:
-the cycles where the runner gives them, and else the time to load and run once.
+Each also runs untouched. For those that work so, it tells how often `check` objects, and what the rewrite does to their
+cost: the cycles where the runner gives them, and else the time to load and run once.
 """
 
 import logging
