@@ -23,6 +23,7 @@ from .protos.files import ModelFile, ModelSource, load, load_connected
 from .protos.renaming import read_renaming
 from .protos.summary import summarize
 from .protos.weights import embed_all
+from .running.agreement import Criterion
 from .running.feeds import FeedSource
 from .running.host import DEFAULT_TIMEOUT
 from .support.errors import UsageError
@@ -52,6 +53,8 @@ class _RewriteOptions(TypedDict, total=False):
     disable: Iterable[str]
     allow_approximate: bool
     verify: bool
+    min_cosine: float | None
+    tolerance: float | None
     inputs: FeedSource | None
     on_report: Callable[[RewriteReport], object] | None
     on: str | os.PathLike[str] | None
@@ -82,6 +85,8 @@ def rewrite(
     disable: Iterable[str] = (),
     allow_approximate: bool = False,
     verify: bool = True,
+    min_cosine: float | None = None,
+    tolerance: float | None = None,
     inputs: FeedSource | None = None,
     on_report: Callable[[RewriteReport], object] | None = None,
     on: str | os.PathLike[str] | None = None,
@@ -99,7 +104,9 @@ def rewrite(
     further limit, until the result is right. `save_target` is a TOML profile to which those limits are added.
     """
     file = load(model)
-    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    request = read_request(
+        file, target, input_shapes, input_values, opset, rules, disable, allow_approximate, min_cosine, tolerance
+    )
     with blaming(file, request.fixed):
         renamed = read_renaming(file.proto.graph, rename)
         fitted = fit_or_learn(file, request, renamed, verify, inputs, on, python, timeout, save_target)
@@ -157,6 +164,8 @@ def split(
     disable: Iterable[str] = (),
     allow_approximate: bool = False,
     verify: bool = True,
+    min_cosine: float | None = None,
+    tolerance: float | None = None,
     feed: FeedSource | None = None,
 ) -> Split:
     """Cuts the model into a core, and what runs before and after it.
@@ -168,7 +177,9 @@ def split(
     from .workflows.splitting.planning import split_file
 
     file = load(model)
-    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    request = read_request(
+        file, target, input_shapes, input_values, opset, rules, disable, allow_approximate, min_cosine, tolerance
+    )
     with blaming(file, request.fixed):
         result = split_file(
             file, request, _names(inputs), _names(outputs), verify, feed, None if output is None else Path(output)
@@ -193,6 +204,8 @@ def verify(
     python: str | os.PathLike[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     minimal: str | os.PathLike[str] | None = None,
+    min_cosine: float | None = None,
+    tolerance: float | None = None,
 ) -> Verification:
     """Compares `other`, or the model itself, with what the model computes on ONNX Runtime.
 
@@ -205,14 +218,14 @@ def verify(
 
     if on is None and (python or minimal):
         raise UsageError("--python and --minimal go with --on")
-    file = load(model)
+    file, criterion = load(model), Criterion(min_cosine, tolerance)
     fixed = read_fixed_inputs(file.proto, input_shapes, input_values)
     with blaming(file, fixed):
         amended = amend(file.proto)
     if other is None and amended.proto is not file.proto:  # It is the file as it stands that is on trial.
         other = file.proto if file.path is None else file.path
     meant, shown = replace(file, proto=amended.proto), Path(minimal) if minimal else None
-    report = compare(meant, other, fixed, inputs, on, python or sys.executable, timeout, shown)
+    report = compare(meant, other, fixed, inputs, on, python or sys.executable, timeout, shown, criterion)
     return replace(report, notices=(*(f"In the reference: {notice}" for notice in amended.notices), *report.notices))
 
 

@@ -128,7 +128,7 @@ def check_rule(
         wanted = original.run(feed) if original else reference and reference(*feed_for(model, feed).values())
         wanted = wanted if isinstance(wanted, list | tuple) else [wanted]
         for declared, *pair in zip(model.graph.output, rewritten.run(feed_for(result, feed)), wanted, strict=True):
-            _assert_equal(pair[0], pair[1], rule.exactness, f"{rule.name} changed {declared.name!r}")
+            _assert_equal(pair[0], pair[1], rule, f"{rule.name} changed {declared.name!r}")
     # Where the opset lacks what the rule built, lowering that may bring its pattern back.
     if applied == {rule.name}:
         assert not fires(rule, result), f"{rule.name} fired again on its own result"
@@ -154,11 +154,11 @@ def _apply(rule: Step, model: onnx.ModelProto) -> tuple[onnx.ModelProto, set[str
     return outcome.proto or model, set(outcome.job.applied)
 
 
-def _assert_equal(actual: Any, wanted: Any, exactness: Exactness, message: str) -> None:
-    if exactness is Exactness.EXACT or np.asarray(wanted).dtype.kind != "f":
+def _assert_equal(actual: Any, wanted: Any, rule: Step, message: str) -> None:
+    if rule.exactness is Exactness.EXACT or np.asarray(wanted).dtype.kind != "f":
         np.testing.assert_array_equal(actual, wanted, message, strict=True)
         return
     step = max(float(np.finfo(np.asarray(wanted).dtype).eps), float(np.finfo(np.float32).eps))
-    share = _ROUNDING * step if exactness is Exactness.ROUNDING else _APPROXIMATELY
+    share = _ROUNDING * step if rule.exactness is Exactness.ROUNDING or rule.error else _APPROXIMATELY
     largest = float(np.abs(np.nan_to_num(wanted, posinf=0, neginf=0)).max(initial=1))
-    np.testing.assert_allclose(actual, wanted, share, share * largest, err_msg=message, strict=True)
+    np.testing.assert_allclose(actual, wanted, share, share * largest + (rule.error or 0), err_msg=message, strict=True)

@@ -193,6 +193,9 @@ def guard_unchosen_branch(condition: Value, a: Value, b: Value) -> Value | None:
 def softmax_of_masked_rows(node: Node, scores: Value, zero: float, axis: int) -> Value:
     """A row of -inf, whose Softmax is NaN, can be lifted to 0 and its result wiped. No score may be NaN or +inf."""
     require(zero == 0 and scores.dtype == np.float32 and node.output.rank == scores.rank)
+    if target_precision().is_narrow and not may_be_infinite(scores):
+        # There the test below would take a mask of -1e9 for one of -inf. The floor keeps such a row from overflowing.
+        return op.Softmax(op.Max(scores, -largest_float(scores)), axis=axis)
     is_alive = step(op.ReduceMax(halved_and_finite(scores), [axis]) + 0.625 * largest_float(scores))
     return op.Softmax(op.Max(scores, overflowed(is_alive, -1)), axis=axis) * is_alive
 

@@ -152,4 +152,4 @@ def is_masked(value: Value) -> bool:
 
 def reads_minus_infinity(node: Node) -> bool:
     """For limits. What a rule builds has to be safe. A model's own node is doubted only behind an evident mask."""
-    return infinities(node.inputs[0]).negative >= (Chance.INTENDED if node.source else Chance.POSSIBLE)
+    return infinities(node.inputs[0]).negative >= (Chance.INTENDED if node.is_given else Chance.POSSIBLE)

@@ -69,6 +69,7 @@ main.add_command(probe)
 @parameters.request
 @parameters.several("--rename", arguments.read_renames, "OLD=NEW", "Rename an input or output.")
 @parameters.verify
+@parameters.criterion
 @click.option("--inputs", metavar="FILE.npz", help=parameters.FEED_HELP)
 @parameters.backend("Rewrite until this backend, or this runner, computes the result correctly.")
 @click.option("--save-target", type=parameters.PATH, metavar="T.toml", help="With --on: add what was learnt to this.")
@@ -213,6 +214,7 @@ def fix(models: tuple[Path, ...], changed: bool, settings: Settings, verify: boo
 @parameters.several("--outputs", arguments.read_names, "C,D", "The tensors or nodes at which the core ends.")
 @parameters.request
 @parameters.verify
+@parameters.criterion
 @click.option("--feed", metavar="FILE.npz", help=parameters.FEED_HELP)
 @parameters.as_json
 def split(
@@ -245,6 +247,7 @@ def split(
 @click.option("--inputs", metavar="FILE.npz", help=parameters.FEED_HELP)
 @parameters.fixed_inputs
 @parameters.backend("Run OTHER on this backend, such as opencv, or by this runner.")
+@parameters.criterion
 @click.option("--minimal", metavar="FILE.onnx", help="Write a small model that shows the backend's fault.")
 @parameters.as_json
 @click.pass_context

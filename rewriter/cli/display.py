@@ -121,13 +121,19 @@ def _warn_if_unverified(notices: Iterable[str]) -> None:
 
 
 def _agreement(verification: Verification | None) -> None:
-    if verification:
-        worst = max(verification.outputs, key=lambda output: output.relative_error)
-        _say(
-            f"{f'On {verification.backend}, it agrees' if verification.backend else 'Agrees'} "
-            f"with the original on {verification.inputs}: the largest error is "
-            f"{worst.error:.2g} in {worst.name!r}, {worst.relative_error:.2g} of its channel's range"
-        )
+    if verification is None:
+        return
+    worst, verb = (
+        max(verification.outputs, key=lambda x: x.relative_error),
+        "agrees with" if verification else "differs from",
+    )
+    verdict = f"On {verification.backend}, it {verb}" if verification.backend else verb.capitalize()
+    cosine = "" if worst.cosine is None else f"; cosine {worst.cosine:.6g}"
+    top1 = "" if worst.top1 is None else f", top-1 agreement {worst.top1:.1%}"
+    _say(
+        f"{verdict} the original on {verification.inputs}: the largest error is "
+        f"{worst.error:.2g} in {worst.name!r}, {worst.relative_error:.2g} of its channel's range{cosine}{top1}"
+    )
 
 
 def _placement(report: CheckReport | RewriteReport) -> None:
@@ -148,6 +154,7 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
     if report.changed:
         _table(("Rewrite", "Times"), report.applied.items()) if report.applied else None
         pairs = {"nodes": report.nodes, "weight bytes": report.weight_bytes, "arithmetic": report.arithmetic}
+        pairs |= {"integer operators": report.integer_operators, "float operators": report.float_operators}
         rows = [(name, *(f"{count:,}" for count in pair)) for name, pair in pairs.items() if pair]
         _table(("", "Before", "After"), [*rows, ("opset", *report.opset)])
         _say(f"The weakest rule used is of the class {report.exactness}")
@@ -226,13 +233,29 @@ def checked(report: CheckReport, model: Path) -> None:
         _say(f"    {first.reason} {'`rewrite` mends this.' if first.mendable else first.advice}")
     _notices(report.notices)
     _placement(report)
+    if report.integer_operators is not None:
+        _say(f"{report.integer_operators:,} operators compute in integers, and {report.float_operators:,} in floats.")
     if report.blockers:
         _say("`rewriter rewrite` can make it fit." if report.mendable else "`rewriter rewrite` cannot mend all of it.")
 
 
+def _or_dash(number: float | None, form: str) -> str:
+    return "-" if number is None else format(number, form)
+
+
 def verified(report: Verification) -> None:
-    rows = [(o.name, f"{o.error:.2g}", f"{o.relative_error:.2g}", o.problem or "agrees") for o in report.outputs]
-    _table(("Output", "Largest error", "Share of channel", "Result"), rows)
+    rows = [
+        (
+            o.name,
+            f"{o.error:.2g}",
+            f"{o.relative_error:.2g}",
+            _or_dash(o.cosine, ".6g"),
+            _or_dash(o.top1, ".1%"),
+            o.problem or "agrees",
+        )
+        for o in report.outputs
+    ]
+    _table(("Output", "Largest error", "Share of channel", "Cosine", "Top-1", "Result"), rows)
     if fault := report.fault:
         _say(f"The first node to go wrong is {fault.op} {fault.node!r}: its output {fault.output!r} {fault.problem}")
         if fault.neighbours:
@@ -294,12 +317,13 @@ def limits(target: Target) -> None:
     _table(("Limit", "Past it", "Evidence", "Reason"), rows)
 
 
-def describe_rule(rule: Step) -> dict[str, str]:
+def describe_rule(rule: Step) -> dict[str, Any]:
     identity = " ".join(rule.identity.split())
     return {
         "name": rule.name,
         "pattern": getattr(rule, "text", ""),
         "exactness": str(rule.exactness),
+        "error": rule.error,
         "identity": identity,
     }
 

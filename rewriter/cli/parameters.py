@@ -72,6 +72,10 @@ request = _together(
     settings,
 )
 verify = click.option("--verify/--no-verify", default=True, help="Compare with the original before writing.")
+criterion = _together(
+    click.option("--min-cosine", type=float, metavar="C", help="Outputs agree at this cosine to the original's."),
+    click.option("--tolerance", type=float, metavar="T", help="Outputs agree within this share of a channel's range."),
+)
 FEED_HELP = "Verify on these arrays, named as the model's inputs."
 python = click.option(
     "--python", metavar="EXE", help="The Python in which the backend is installed. Default: this one."

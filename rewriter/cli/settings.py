@@ -16,12 +16,12 @@ from ..protos.files import MODEL_SUFFIXES, ModelFile, in_real_folder
 from ..protos.scopes import fed_inputs
 from ..protos.versions import OLDEST_OPSET
 from ..support.tables import Table, read_toml
-from .arguments import read_shapes, read_sizes, read_values
+from .arguments import read_number, read_shapes, read_sizes, read_values
 
 FORMAT = 1
 
 _OPTIONS = """target input-shapes input-shape input-values input-value opset rename rules disable allow-approximate
-    output""".split()
+    min-cosine tolerance output""".split()
 _STEM = "{stem}"
 
 
@@ -43,7 +43,7 @@ class Settings:
                 value = {**options.get(key, {}), **value}
             elif key in ("rules", "disable"):
                 value = [*options.get(key, ()), *value]
-            options[key] = value or options.get(key, value)
+            options[key] = value if value or isinstance(value, float) else options.get(key, value)
         return options
 
     def written_for(self, model: Path) -> dict[str, Any]:
@@ -139,6 +139,8 @@ def _options(table: Table) -> dict[str, Any]:
         "opset": table.number("opset", OLDEST_OPSET),
         "rename": table.get("rename", dict),
         "allow_approximate": table.get("allow-approximate", bool),
+        "min_cosine": _share(table, "min-cosine"),
+        "tolerance": _share(table, "tolerance"),
         "rules": table.each("rules", str, beside) if "rules" in table else None,
         "disable": table.each("disable", str) if "disable" in table else None,
         "output": _template(table),
@@ -146,6 +148,11 @@ def _options(table: Table) -> dict[str, Any]:
         "input_values": _by_input(table, "input-value", read_values, lambda value: value),
     }
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _share(table: Table, key: str) -> float | None:
+    with table.blaming(key):
+        return read_number(str(table.raw(key))) if key in table else None
 
 
 def _by_input(

@@ -107,7 +107,7 @@ def other_rank(net: Net, x: Tensor) -> Any:
     inner = net.choice([channels, image[0] * image[1]], [1, channels, *image])
     shape = (inner[0], *[kernel] * (axes := len(inner) - 1))
     weights, bias = trained(net, filters, *shape, scale=fan_in_scale(shape)), net.maybe(trained(net, filters), 0.8)
-    window = {"kernel_shape": [kernel] * axes, "pads": [kernel // 2] * 2 * axes, "strides": [1] * axes}
+    window: dict[str, Any] = {"kernel_shape": [kernel] * axes, "pads": [kernel // 2] * 2 * axes, "strides": [1] * axes}
     y = net.add("Conv", net.add("Reshape", x, shape=[batch, *inner]), weights, bias, **window)
     return net.add("Reshape", activation(net, y) if axes == 1 else y, shape=[batch, -1, *image])
 
@@ -119,7 +119,7 @@ def warp(net: Net, x: Tensor) -> Any:
 
 def assignment(net: Net, x: Tensor) -> Any:
     part = net.add("Sigmoid", net.add("Slice", x, starts=[0], ends=[2], axes=[axis := net.choice(1, 3)]))
-    places = np.stack(np.indices(part.shape[: axis + 1]), -1)
+    places = np.moveaxis(np.indices(part.shape[: axis + 1]), 0, -1)
     return net.add("ScatterND", x, net.constant(places), part)
 
 

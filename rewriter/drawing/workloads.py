@@ -35,10 +35,10 @@ def _windows(x: _Shape) -> Iterator[_Form]:
     channels = x[1]
     for kernel, stride, groups in ((1, 1, 1), (3, 1, 1), (3, 1, channels), (2, 2, 1)):
         window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [(kernel - 1) // 2] * 4}
-        yield "Conv", [x, _weights(channels, channels // groups, kernel, kernel)], window | {"group": groups}
+        yield "Conv", [x, _weights(channels, channels // groups, kernel, kernel)], {**window, "group": groups}
     for filters, groups in ((channels // 4, 1), (1, channels // 4)):
-        window = {"kernel_shape": [2, 2], "strides": [2, 2], "group": groups}
-        yield "ConvTranspose", [x, _weights(channels, filters, 2, 2)], window
+        window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+        yield "ConvTranspose", [x, _weights(channels, filters, 2, 2)], {**window, "group": groups}
     for op in ("MaxPool", "AveragePool"):
         yield from ((op, [x], {"kernel_shape": [size] * 2, "strides": [2, 2]}) for size in (2, 4))
     yield "GlobalAveragePool", [x], {}

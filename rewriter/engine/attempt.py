@@ -26,6 +26,7 @@ from .editing import Pass
 from .job import CHEAPENING, FOR_SPEED, MOVING, NO_LIBERTY, Job, Liberty
 from .pipeline import Pipeline
 from .placement import placement
+from .quantized.running import run_lifted
 from .request import ANY_BACKEND, Request
 
 LAST_RESORT = " Export the model without it, or add a rule with --rules."
@@ -88,10 +89,17 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         return Outcome(job, request.fixed, None, stuck)
     model, target = job.model, request.target or ANY_BACKEND
     own_rules = RuleSet(step for step in steps if isinstance(step, Rule))
-    if steps:
+    if steps and Liberty.LIFTING not in liberties:
         _apply_in_all_scopes(job, model.graph, steps)
     is_restamped = bool(request.opset) and (request.opset, oldest_ir(file.proto)) != _stamp(file.proto)
-    is_asked = bool(is_asked or job.applied or request.fixed.shapes or request.fixed.values or is_restamped)
+    is_asked = bool(
+        is_asked
+        or job.applied
+        or Liberty.LIFTING in liberties
+        or request.fixed.shapes
+        or request.fixed.values
+        or is_restamped
+    )
     is_asked = is_asked or bool(amended.notices or (request.target and amended.is_obsolete))
     as_read = model if request.fixed.weights == target.ignores_overrides else None
     is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
@@ -103,8 +111,11 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     model.wants_oldest_versions = bool(request.opset or target.max_ir)
     binding, job.liberties, job.gives_up = target.for_model(model.interface()), liberties, request.gives_up
     job.target = (job.moves and binding.without_the_cpu) or binding
-    pipeline = Pipeline(job, binding, own_rules, request.opset)
-    pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
+    if Liberty.LIFTING in liberties:
+        run_lifted(job, own_rules, request, lambda graph: _apply_in_all_scopes(job, graph, steps))
+    else:
+        pipeline = Pipeline(job, binding, own_rules, request.opset)
+        pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
     is_in_vain = before and not (
         job.tidied_by & FOR_SPEED and _Standing.of(model.graph, target, job).is_better_than(before)
     )

@@ -10,6 +10,7 @@ from dataclasses import replace
 import onnx
 
 from ..analysis.folding import fold, is_foldable
+from ..analysis.quantization import float_steps
 from ..ir.amending import Amended, Amendment, amend
 from ..ir.graph import Graph, Node, Value
 from ..ir.inference import sweep
@@ -22,6 +23,13 @@ from ..support.errors import Declined
 from ..support.progress import counted
 from ..support.reports import Blocker
 from ..targets.target import Effect, Evidence, Limit, Scope, Target, always
+
+IN_FLOATS = Limit(
+    "quantized",
+    "It computes in floats, and each operator must stand between DequantizeLinear and QuantizeLinear.",
+    Effect.REFUSED,
+    Evidence.DOCUMENTED,
+)
 
 
 def find_blockers(
@@ -53,6 +61,8 @@ def find_blockers(
         for value in values:
             if found := target.exceeded(scope, value):
                 yield _blocker(found, scope.name.lower(), value)
+    for node in float_steps(model.graph) if target.quantized else ():
+        yield node_blocker(replace(IN_FLOATS, evidence=target.evidence), node)
     yield from refused_nodes(model.graph, target, with_pairs=True)
 
 

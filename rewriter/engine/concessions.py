@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import onnx
 
+from ..analysis.quantization import DEQUANTIZE, QUANTIZE, count_steps, float_steps
 from ..ir.amending import amend
 from ..ir.inference import TypeConflict
 from ..ir.inputs import batch_of_one, describe_free_inputs
-from ..ir.model import FixedInputs
+from ..ir.model import FixedInputs, read_graph
 from ..language.library import builtin_rules
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
-from ..support.errors import BuiltinRuleError
+from ..support.errors import BuiltinRuleError, Declined
 from ..support.reports import Blocker, some_of
 from ..targets.target import Effect, Evidence
 from .attempt import LAST_RESORT, Outcome, attempt, has_node_without_rule
-from .request import Request
+from .checking import IN_FLOATS
+from .job import Liberty
+from .request import ANY_BACKEND, Request
 from .retyping import Retyping, retyped, retypings
 
 
@@ -62,6 +68,7 @@ def _attempts_at_fixing(
         gives_up = request.gives_up or not (in_full or fixed is concessions[-1][0])
         try:
             outcome = attempt(file, replace(request, fixed=fixed, gives_up=gives_up), is_asked=retyping is not None)
+            outcome = _kept_quantized(file, replace(request, fixed=fixed), outcome)
         except (TypeConflict, BuiltinRuleError):  # Some sizes first conflict when a rule spells their node out.
             if not notice:
                 raise
@@ -74,6 +81,48 @@ def _attempts_at_fixing(
             outcome.job.notices.append(f"Weights that were also listed as inputs became constants: {some_of(frozen)}.")
         outcome.job.notices += filter(None, [notice])
         yield outcome
+
+
+def _kept_quantized(file: ModelFile, request: Request, plain: Outcome) -> Outcome:
+    """Of that and the outcomes with the roundings lifted, the one with the fewest float steps."""
+    target = request.target or ANY_BACKEND
+    if not (is_quantized(file.proto) and target.has(QUANTIZE) and target.has(DEQUANTIZE)):
+        return plain
+    if not (plain.proto or plain.blockers or request.rules) or (plain.job.gives_up and plain.job.is_lost):
+        return plain
+    before, best = count_steps(read_graph(file.proto))[1], plain
+    # Rules that keep every bit cannot tip a rounding, so they go first.
+    for weakest in dict.fromkeys((Exactness.EXACT, request.weakest)):
+        if best.proto and _float_steps(best) <= before and not request.rules:
+            break
+        with suppress(Declined):
+            lifted = attempt(file, replace(request, weakest=weakest, gives_up=True), liberties=Liberty.LIFTING)
+            is_changed = lifted.job.applied.keys() & {rule.name for rule in request.rules} - best.job.applied.keys()
+            best = lifted if lifted.proto and (_float_steps(lifted) < _float_steps(best) or is_changed) else best
+    if best.proto and _float_steps(best) > before:
+        best.job.notices.append(_where_floats_begin(best, file, request))
+    return best
+
+
+def _float_steps(outcome: Outcome) -> float:
+    return math.inf if outcome.blockers else count_steps(outcome.job.model.graph)[1]
+
+
+def _where_floats_begin(outcome: Outcome, file: ModelFile, request: Request) -> str:
+    source = read_graph(file.proto)
+    old, new = (Counter(node.origin for node in float_steps(graph)) for graph in (source, outcome.job.model.graph))
+    nodes = [node for node in source if new[node.origin] > old[node.origin]]
+    named = "; ".join(
+        f"{op} {some_of([n.name or n.output.name for n in nodes if n.op == op])}"
+        for op in dict.fromkeys(n.op for n in nodes)
+    )
+    cure = (
+        "--inputs gives ranges for their scales"
+        if request.weakest is Exactness.APPROXIMATE
+        else "--allow-approximate lets them be rounded"
+    )
+    more = new.total() - old.total()
+    return f"It does not stay quantized: {more} more operators compute in floats, for {named}. {cure}."
 
 
 def _concessions(proto: onnx.ModelProto, request: Request) -> Iterator[tuple[FixedInputs, str]]:
@@ -102,11 +151,14 @@ def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Block
         return
     blocked = {blocker.op for blocker in outcome.blockers}
     has_rule = any(rule.exactness > request.weakest and blocked & {*rule.pattern.operators} for rule in builtin_rules())
+    has_rule = has_rule or any(blocker.limit == IN_FLOATS.name for blocker in outcome.blockers)
     if has_rule or any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
         bolder = attempts(file, replace(request, weakest=Exactness.APPROXIMATE))
         if not any(len(other.blockers) < len(outcome.blockers) for other in bolder):
             return
-        if has_rule and is_quantized(file.proto):
+        if request.target and request.target.quantized:
+            yield hint("quantization", "New tensors have to be rounded too.", "--allow-approximate allows that.")
+        elif has_rule and is_quantized(file.proto):
             reason = "In floats, a quantized value may end a step away, which later layers can magnify."
             yield hint("quantization", reason, "With --allow-approximate, it is computed in floats anyway.")
         elif has_rule:

@@ -30,6 +30,7 @@ from .retyping import Retyping
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 MOVING, CHEAPENING = "move_off_the_cpu", "replace_by_cheaper"
 FOR_SPEED = frozenset([MOVING, CHEAPENING])  # Reports and --disable name these like rules.
+REQUANTIZING = "round_new_tensors"  # And this.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 _MOST_STUCK = 50
 
@@ -41,6 +42,7 @@ class Liberty(Flag):
 
     LOWERING_PAIRS = auto()  # One of two neighbours is lowered where nothing can stand between them.
     PASSING_CASTS = auto()  # A rule builds Casts that the target refuses, in the hope that the next rule's undo them.
+    LIFTING = auto()  # The rules see a quantized model without its roundings, which are put back afterwards.
 
 
 NO_LIBERTY = Liberty(0)

@@ -14,6 +14,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from ..analysis.folding import fold, is_foldable
+from ..analysis.precision import Precision
 from ..analysis.rounding import keep_exact, must_be_exact
 from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
 from ..ir.inference import fingerprint, sweep
@@ -22,7 +23,7 @@ from ..ir.spelling import as_written, without_defaults
 from ..language.builder import MAX_NODES
 from ..language.matching import has_outline
 from ..language.pattern import ANYTHING
-from ..language.rewriting import Rule
+from ..language.rewriting import Exactness, Rule
 from ..language.rule_set import RuleSet
 from ..support.errors import Declined, Interruption, require
 from ..support.progress import counted
@@ -36,6 +37,7 @@ _NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken t
 _MAX_ON_NPU = 24  # Nodes in such a form. Each is a call of its own, and a rounding to 8 bits.
 # A node that has no lowering on one path may have one on another. After so many such nodes, that is no longer tried.
 _PATIENCE = 300
+_FEW_STUCK = 3  # Past so many nodes without a lowering, an attempt that another will follow has no patience either.
 _CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices are not more exact than that.
 _FAR_DEARER = 0.5  # A legal node is looked at only if even this share of its cost leaves room for that.
 _BY_COST = attrgetter("cost")
@@ -51,11 +53,6 @@ class _Lowering:
     results: Sequence[Value | None]
     rules: list[Rule]
     cost: float
-
-
-def _rank(rule: Rule) -> tuple[bool, bool, bool]:
-    """A user's or a backend's rule goes before ours, and one that names its operator before one for any operator."""
-    return rule.stage == "fallback", rule.is_builtin, ANYTHING in rule.pattern.operators
 
 
 class Legalizer:
@@ -144,7 +141,7 @@ class Legalizer:
     def _short_attempts(self, node: Node, key: Hashable, rules: list[Rule]) -> list[_Lowering]:
         """For forms that are not needed, so that each may only take a few nodes."""
         found, budget = [], self._budget
-        for rule in rules:
+        for rule in (rule for rule in rules if rule.exactness is not Exactness.APPROXIMATE):
             self._budget = _MAX_PRICED_NODES
             with suppress(_TooManyNodes):
                 found += self._attempts(node, key, [rule], [])
@@ -206,7 +203,8 @@ class Legalizer:
     def _begin(self, node: Node, budget: int) -> None:
         self._used, self._budget, self._is_exact = [], budget, any(map(must_be_exact, node.outputs))
         # For a model that will be declined, it is enough to tell roughly which other nodes are to blame.
-        self._dead_ends, self._failures = (self._dead_ends, _PATIENCE + 1) if self._job.is_lost else ({}, 0)
+        is_doomed = self._job.is_lost or (self._job.gives_up and len(self._job.advice) > _FEW_STUCK)
+        self._dead_ends, self._failures = (self._dead_ends, _PATIENCE + 1) if is_doomed else ({}, 0)
 
     def _splice(self, node: Node, results: Sequence[Value | None], graph: Graph) -> None:
         for added in graph.replace(node, results):
@@ -266,7 +264,7 @@ class Legalizer:
         reasons: list[str] = []
         found = self._attempts(node, key, [self._winners[key]], []) if key in self._winners else []
         for (is_fallback, *_), rules in groupby(
-            sorted(self._rules.rooted_at(node.op), key=_rank) if not found else (), _rank
+            sorted(self._rules.rooted_at(node.op), key=self._rank) if not found else (), self._rank
         ):
             if not found:
                 found = self._attempts(node, key, list(rules), reasons)
@@ -281,6 +279,15 @@ class Legalizer:
             self._winners[key] = best.rules[0]
         self._used += best.rules
         return best.results
+
+    def _rank(self, rule: Rule) -> tuple[int, bool, bool]:
+        """A user's or a backend's rule goes before ours, and one that names its operator before one for any operator.
+
+        In 8 bits each further node rounds again, so a short approximation is no worse than a long exact form.
+        """
+        is_as_good = rule.error is not None and self._target.precision is Precision.EIGHT_BITS
+        lateness = (rule.stage == "fallback" and not is_as_good) * (1 + (rule.error is not None))
+        return lateness, rule.is_builtin, ANYTHING in rule.pattern.operators
 
     def _is_worth_a_rival(self, node: Node, best: _Lowering) -> bool:
         """Where prices were measured, the rules of last resort compete too, but not deep in a search."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import onnx
 
 from ..ir.model import FixedInputs
 from ..language.rewriting import Exactness, Rule, Step
@@ -11,6 +14,9 @@ from ..protos.schemas import operator_names
 from ..targets.target import Target
 from .job import Observer
 from .retyping import Retyping
+
+# Gives the least and the largest element of those tensors of a model, on the user's own inputs.
+Calibrate: TypeAlias = Callable[[onnx.ModelProto, Sequence[str]], Mapping[str, tuple[float, float]]]
 
 ANY_BACKEND = Target("its own opset", "Whatever can be written down", known_operators=frozenset(operator_names()))
 
@@ -26,6 +32,9 @@ class Request:
     observe: Observer = lambda *_: None
     target_source: str = ""  # As the user named it.
     backend_steps: Sequence[Step] = ()  # Those that the target's backend brings.
+    calibrate: Calibrate | None = None  # For the scales of new tensors in a quantized model.
+    min_cosine: float | None = None  # These two are what verification asks, in place of its default.
+    tolerance: float | None = None
     gives_up: bool = False  # Whether an attempt that is lost may end without finding all blockers.
 
     def allows(self, step: Step | Retyping) -> bool:

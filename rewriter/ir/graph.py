@@ -221,6 +221,7 @@ class Node(SurgeonNode):
         self.opset = opset
         self.body_opset = opset  # The opset of its subgraphs, which are moved on their own.
         self.source: onnx.NodeProto | None = None
+        self.is_given = False  # Whether the model has it, or it stands for one that the model has.
         self.is_verbatim = False  # Whether `source` is still how the node is written.
         self.spelt: tuple[int, Any] | None = None  # How it was last spelt, and for which opset.
         self.is_stale = False  # Whether more is known of its inputs than when its outputs were inferred.
@@ -358,7 +359,7 @@ class Graph:
             self._redirect(old, new)
         last = next((v.producer for v in results if v and v.producer in added), None)
         if last and root.source and not last.source:
-            last.name, last.source = root.name, root.source
+            last.name, last.source, last.is_given = root.name, root.source, root.is_given
         for node in (root, *reversed(added)):
             node.origin = root.origin
             self.remove_if_unread(node)

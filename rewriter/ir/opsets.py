@@ -45,7 +45,7 @@ def read_node(proto: onnx.NodeProto, inputs: list[Value], outputs: list[Value], 
     elif "." not in op:
         op = f"ai.onnx.{op}"  # ONNX Runtime puts a few operators of its own into ONNX's domain.
     node = Node(op, inputs, outputs, attrs, opset)
-    node.name, node.source, node.is_verbatim = proto.name, proto, True
+    node.name, node.source, node.is_verbatim, node.is_given = proto.name, proto, True, True
     return node
 
 

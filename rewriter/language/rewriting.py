@@ -70,7 +70,13 @@ class Step:
 
     kind = "rule"
 
-    def __init__(self, function: Callable[..., Any], exactness: str) -> None:
+    def __init__(self, function: Callable[..., Any], exactness: str, error: float | None = None) -> None:
+        if error is not None and not (
+            exactness.upper() == "APPROXIMATE" and isinstance(error, int | float) and error > 0
+        ):
+            raise RuleError(
+                f"rule {function.__name__}: `error` is a number above 0, and goes with exactness='approximate'"
+            )
         if exactness.upper() not in Exactness.__members__:
             raise RuleError(f"exactness is 'exact', 'rounding' or 'approximate', not {exactness!r}")
         self.name: str = function.__name__
@@ -80,6 +86,7 @@ class Step:
             ("rewriter.patterns.", "rewriter.passes.", "rewriter.backends.")
         )
         self.exactness = Exactness[exactness.upper()]
+        self.error = error  # The largest absolute one, where that is stated.
 
     def fault(self, node: Node | None, problem: str) -> RuleError:
         kind = BuiltinRuleError if self.is_builtin else RuleError
@@ -120,8 +127,15 @@ class Step:
 class Rule(Step):
     """One identity, read from left to right."""
 
-    def __init__(self, pattern: str, function: Callable[..., Any], exactness: str, stage: Stage | None) -> None:
-        super().__init__(function, exactness)
+    def __init__(
+        self,
+        pattern: str,
+        function: Callable[..., Any],
+        exactness: str,
+        stage: Stage | None,
+        error: float | None = None,
+    ) -> None:
+        super().__init__(function, exactness, error)
         self.text = " ".join(pattern.split())
         if stage not in (None, *get_args(Stage)):
             raise RuleError(f"rule {self.name}: the stages are {', '.join(get_args(Stage))}, not {stage!r}")
@@ -283,12 +297,14 @@ def rule(
     *,
     exactness: Literal["exact", "rounding", "approximate"] = "rounding",
     stage: Stage | None = None,
+    error: float | None = None,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Makes a rule of a function whose parameters are the pattern's captures.
 
     The function returns an equal value, a tuple for several outputs, or None to decline. A user's
     rule fires wherever it matches or, with `stage="lower"`, only on nodes that the target refuses.
+    An approximate rule states its largest absolute `error`.
     """
     if not isinstance(pattern, str):
         raise RuleError('@rule takes a pattern, as in @rule("Relu(x)")')
-    return lambda function: Rule(pattern, function, exactness, stage)
+    return lambda function: Rule(pattern, function, exactness, stage, error)

@@ -2,16 +2,57 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..ir.graph import Array
+from ..support.errors import UsageError
 
 TOLERANCE = 1e-3  # As a share of the largest value in an element's own channel.
 LEAST_SCALE = 1e-4
 _FEWEST_PER_CHANNEL = 4
 _QUIETEST_CHANNEL = 3e-4  # As a share of the whole tensor's largest value. Below it lies float32's noise.
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What the user asks of two outputs, in place of the default tolerance. With both, both have to hold."""
+
+    min_cosine: float | None = None
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_cosine is not None and not (isinstance(self.min_cosine, int | float) and 0 < self.min_cosine <= 1):
+            raise UsageError(f"--min-cosine is above 0 and at most 1, not {self.min_cosine!r}")
+        if self.tolerance is not None and not (
+            isinstance(self.tolerance, int | float) and 0 <= self.tolerance < np.inf
+        ):
+            raise UsageError(f"--tolerance is a share of 0 or more, such as 0.05, not {self.tolerance!r}")
+
+    def __bool__(self) -> bool:
+        return (self.min_cosine, self.tolerance) != (None, None)
+
+
+def cosine(actual: Array, reference: Array) -> float:
+    """Of their finite elements. It is 0 unless they have the same infinities, and 1 if both are all 0."""
+    a, b = np.ravel(actual).astype(float), np.ravel(reference).astype(float)
+    if not (is_finite := np.isfinite(a) & np.isfinite(b)).all():
+        if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
+            return 0
+        a, b = a[is_finite], b[is_finite]
+    if np.array_equal(a, b) or not (a.any() and b.any()):
+        return float(np.array_equal(a, b))
+    a, b = a / np.abs(a).max(), b / np.abs(b).max()
+    return min(float((a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum())), 1)
+
+
+def same_tops(actual: Array, reference: Array) -> Array:
+    """For each row along the last axis, whether its largest element is at the same place."""
+    if reference.dtype.kind != "f" or not reference.size or reference.shape[-1:] in ((), (1,)):
+        return np.zeros(0, bool)
+    return np.ravel(actual.argmax(-1) == reference.argmax(-1))
 
 
 def channel_scale(reference: Array, least: float = LEAST_SCALE) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..protos.runtime import RuntimeRefusal
 from ..protos.scopes import all_nodes
 from ..support.errors import UsageError
 from ..support.reports import OutputAgreement, Verification
-from .agreement import TOLERANCE, errors, tolerance_for, where_defined
+from .agreement import TOLERANCE, Criterion, cosine, errors, same_tops, tolerance_for, where_defined
 from .feeds import Feed, FeedSource, feed_for, first_sample, read_feed
 from .generation import FeedMaker, Kind
 from .runtime import Compute, on_runtime, without_declarations
@@ -39,8 +40,14 @@ class Run:
 class Reference:
     """What a model computes on ONNX Runtime. Raises `RuntimeRefusal` if it does not run there."""
 
-    def __init__(self, proto: onnx.ModelProto, fixed: FixedInputs, inputs: FeedSource | None = None) -> None:
-        self.names = [value.name for value in proto.graph.output]
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        fixed: FixedInputs,
+        inputs: FeedSource | None = None,
+        criterion: Criterion | None = None,
+    ) -> None:
+        self.names, self.criterion = [value.name for value in proto.graph.output], criterion or Criterion()
         feed = None if inputs is None else read_feed(inputs, proto, fixed)
         self._proto = proto
         self.differing: list[Run] = []  # The runs on which the last result to be compared differed.
@@ -130,6 +137,10 @@ class Reference:
                 pairs = zip(self.runs, found, strict=True)
                 self.differing += [run for run, verdict in pairs if not verdict.agrees and run not in self.differing]
                 worst = max(found, key=lambda agreement: (not agreement.agrees, agreement.relative_error))
+                cosines, tops = (
+                    [x for each in found if (x := getattr(each, key)) is not None] for key in ("cosine", "top1")
+                )
+                worst = replace(worst, cosine=min(cosines, default=None), top1=float(np.mean(tops)) if tops else None)
             else:
                 worst = OutputAgreement(name, False, np.inf, np.inf, True, "is missing")
             outputs.append(replace(worst, depends_on_input=self.depends_on_input(index)))
@@ -161,14 +172,20 @@ class Reference:
             got = [where_defined(a, b, self._pools_maxima) for a, b in zip(got, wanted, strict=True)]
         found = [errors(a, b, run.kind.least_scale) for a, b in zip(got, wanted, strict=True)]
         error, share = (max((float(pair[i].max(initial=0)) for pair in found), default=0.0) for i in (0, 1))
-        differing = sum(
-            int((shares > tolerance_for(t.dtype, self.is_coarse)).sum())
-            for (_, shares), t in zip(found, wanted, strict=True)
-        )
+        differing = sum(int((shares > self._tolerance(t)).sum()) for (_, shares), t in zip(found, wanted, strict=True))
+        pairs = [(a, b) for a, b in zip(got, wanted, strict=True) if b.dtype.kind in "fiub"]
+        least, tops = min(starmap(cosine, pairs), default=None), [x.mean() for x in starmap(same_tops, pairs) if x.size]
         problem = f"is off by {error:.3g}" if differing else ""
-        return OutputAgreement(
-            name, not differing, error, share, True, problem, differing / max(sum(t.size for t in wanted), 1)
-        )
+        if (floor := self.criterion.min_cosine) and least is not None and least < floor:
+            problem = f"has a cosine of {least:.6g} to the original, below {floor:g}"
+        spread, top1 = differing / max(sum(t.size for t in wanted), 1), float(np.mean(tops)) if tops else None
+        return OutputAgreement(name, not problem, error, share, True, problem, spread, least, top1)
+
+    def _tolerance(self, tensor: Array) -> float:
+        if self.criterion.tolerance is not None:
+            return self.criterion.tolerance
+        is_left_to_the_cosine = self.criterion.min_cosine and tensor.dtype.kind in "fiub"
+        return np.inf if is_left_to_the_cosine else tolerance_for(tensor.dtype, self.is_coarse)
 
 
 def _shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:

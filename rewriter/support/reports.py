@@ -63,6 +63,8 @@ class CheckReport:
     notices: tuple[str, ...]
     on_cpu: tuple[Blocker, ...] = ()  # For a model that fits: the nodes that work, but not on the NPU.
     share_on_npu: float | None = None  # Of its work. None for a target that leaves nothing to the CPU.
+    integer_operators: int | None = None  # None unless the model or the target is quantized.
+    float_operators: int | None = None
 
     def __bool__(self) -> bool:
         return self.fits
@@ -77,6 +79,8 @@ class OutputAgreement:
     depends_on_input: bool
     problem: str = ""
     share_differing: float = 1.0  # Of its elements.
+    cosine: float | None = None  # The least of any run. None for an output that is not made of numbers.
+    top1: float | None = None  # The share of its rows, along the last axis, whose largest element is at the same place.
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,8 @@ class RewriteReport:
     learnt: tuple[LearntLimit, ...] = ()  # With `on`: the limits that this model ran into.
     on_cpu: tuple[Blocker, ...] = ()  # The result's nodes that work, but not on the NPU.
     share_on_npu: float | None = None  # Of the result's work. None for a target that leaves nothing to the CPU.
+    integer_operators: tuple[int, int] | None = None  # Before and after. None unless the model is quantized.
+    float_operators: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -167,6 +167,7 @@ class Target:
     # Of a node that follows from constants and fixed sizes: whether the backend rightly makes a constant of it.
     folds: Callable[[Node], bool] | None = field(default=None, repr=False)
     prices: Prices | None = field(default=None, repr=False)  # As a probe measured them.
+    quantized: bool = False  # Whether every operator has to compute in integers.
 
     def __post_init__(self) -> None:
         for key in ("operators", "refused", "known_operators"):
@@ -194,7 +195,10 @@ class Target:
     @property
     def is_backend(self) -> bool:
         """Whether it asks for more than an opset."""
-        return bool(self.limits or self.refused or self.operators is not None)
+        return bool(self.limits or self.refused or self.quantized or self.operators is not None)
+
+    def has(self, op: str) -> bool:
+        return op not in self.refused and (self.operators is None or op in self.operators)
 
     def cost(self, node: Node) -> float:
         return self.prices.cost(node) if self.prices else estimate(node)
@@ -281,7 +285,7 @@ class Target:
             except Declined as reason:
                 text = f"It cannot be written at opset {node.opset}: {reason}."
                 return Limit("opset", text, Effect.REFUSED, Evidence.DOCUMENTED)
-        if op in self.refused or (self.operators is not None and op not in self.operators):
+        if not self.has(op):
             effect = Effect.UNTESTED if self.evidence is Evidence.RAN and op not in self.refused else Effect.REFUSED
             unlisted = Limit("operator", f"{op} is not among the target's operators.", effect, self.evidence)
             return next((x for x in self._limits_on(Scope.NODE, op) if x.is_exceeded is always), unlisted)

@@ -32,7 +32,7 @@ OWN = "own"  # Among the preferred opsets: the model's.
 
 _ABOUT = ("format", "description", "evidence", "caveat", "precision", "preferred-opsets", "cost", "tried", "probe")
 _LIMITING = """extends opset min-opset ir-version operators allow refuse types max-rank static-shapes external-data
-    listed-weights operator limit""".split()
+    listed-weights quantized operator limit""".split()
 KEYS = (*_ABOUT, *_LIMITING)
 OPERATOR_KEYS = """types ranks max-rank static-shapes axes broadcasting constant-broadcasting symmetric-pads explicit
     max-inputs max-outputs constant-inputs inputs attributes""".split()
@@ -80,6 +80,7 @@ def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
         target,
         evidence=evidence,
         precision=next(map(Precision, table.each("precision", str, partial(one_of, list(Precision)))), base.precision),
+        quantized=base.quantized if (quantized := table.get("quantized", bool)) is None else quantized,
         prices=_prices(table) or base.prices,
         limits=(*base.limits, *_limits(table, evidence), *found),
         advice=lambda model: [*base.advice(model), *filter(None, [untried_notice(tried, model)])],

@@ -16,8 +16,10 @@ from ..language.rewriting import Exactness
 from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
 from ..protos.runtime import RuntimeRefusal
+from ..running.agreement import Criterion
 from ..running.feeds import FeedSource
 from ..running.float16 import errors_in_float16
+from ..running.quantized import after_tipping
 from ..running.reference import Reference, verify_on_runtime
 from ..support.errors import VerificationError
 from ..support.progress import announce
@@ -25,6 +27,7 @@ from ..support.reports import UNVERIFIED, Verification
 from .audit import Audit, RuleAtFault
 
 _MAX_FLIPPED = 1e-4  # The share of an output's elements that rounding may tip over a threshold.
+_CHECK_ACCURACY = "Check accuracy on your own data, or set a bound with --min-cosine or --tolerance."
 _WORTH_TELLING = 0.02  # An error in float16, as a share of its output's range.
 
 
@@ -34,7 +37,7 @@ def reference_for(
     """`fixed` are the request's, and what was conceded beyond them."""
     announce("verifying")
     try:
-        return Reference(amend(file.proto).proto, fixed, inputs)
+        return Reference(amend(file.proto).proto, fixed, inputs, Criterion(request.min_cosine, request.tolerance))
     except RuntimeRefusal as error:
         if fixed.shapes != request.fixed.shapes and reference_for(file, request, request.fixed, inputs, []):
             problem = f"{file.label} needs a fixed batch, and does not run on a batch of 1"
@@ -59,12 +62,20 @@ def accepted(
     if verification := verify_on_runtime(reference, *parts):
         notices += verification.notices
         return verification
-    blame, imprecise = _audit(file, request, reference)
+    blame, imprecise, approximations = _audit(file, request, reference)
     differing = [output for output in verification.outputs if not output.agrees]
     problems = "; ".join(f"the output {output.name!r} {output.problem}" for output in differing)
+    if reference.criterion:
+        raise VerificationError(
+            " ".join([f"{file.label} was rewritten, but {problems}.", *verification.notices, blame]).strip()
+        )
     # A result that does not run, has another shape or holds NaN has an infinite error, which no step explains.
     is_finite = all(math.isfinite(output.error) for output in differing)
     usual = [run for run in reference.runs if not run.kind.is_extreme]
+    if not blame and is_finite and approximations:
+        cause = f"That comes from {', '.join(approximations)}, within the stated error. {_CHECK_ACCURACY}"
+        notices += [*verification.notices, f"On ONNX Runtime, {problems}. {cause}"]
+        return verification
     if (
         not blame
         and len(usual) < len(reference.runs)
@@ -80,7 +91,7 @@ def accepted(
     if not blame and is_finite and is_quantized(file.proto):
         cause = "Rounding has tipped quantized values by a step, which later layers magnify."
         if request.weakest is Exactness.APPROXIMATE:
-            notices += [*verification.notices, f"On ONNX Runtime, {problems}. {cause} Check accuracy on your own data."]
+            notices += [*verification.notices, f"On ONNX Runtime, {problems}. {cause} {_CHECK_ACCURACY}"]
             return verification
         blame = f"{cause} --allow-approximate accepts that."
     if blame or any(output.share_differing > _MAX_FLIPPED for output in differing):
@@ -116,14 +127,25 @@ def in_float16(file: ModelFile, reference: Reference, result: onnx.ModelProto) -
     return [f"With each tensor rounded to float16, an output {fates[0]} on {inputs}. The original's {fates[1]}."]
 
 
-def _audit(file: ModelFile, request: Request, reference: Reference) -> tuple[str, list[str]]:
-    """What names the rule at fault, if any is, and the nodes at which the reference is the one that is off."""
+def tipping_notice(file: ModelFile, reference: Reference) -> list[str]:
+    """ONNX Runtime may round a result just as it does the original, where no other backend will."""
+    if not is_quantized(file.proto) or not (moved := after_tipping(reference, amend(file.proto).proto)):
+        return []
+    cause = "Another backend may tip a quantized value to the next step, which later layers magnify"
+    effect = f"moves {moved.name!r} by {moved.error:.2g}, to a cosine of {moved.cosine:.5g}"
+    return [f"{cause}: in the original, that {effect}."]
+
+
+def _audit(file: ModelFile, request: Request, reference: Reference) -> tuple[str, list[str], list[str]]:
+    """What names the rule at fault, the nodes at which the reference is off, and the rules that approximate."""
     announce("looking for the rule at fault")
-    imprecise = []
+    imprecise, approximations = [], dict[str, None]()
+    is_expected = request.weakest is Exactness.APPROXIMATE and is_quantized(file.proto)  # Every run then differs.
     try:
-        for run in reference.differing:
-            fit(file, replace(request, observe=(audit := Audit(run))))
+        for run in reference.differing[: 1 if is_expected else None]:
+            used = fit(file, replace(request, observe=(audit := Audit(run)))).job.applied
             imprecise += audit.imprecise
+            approximations |= dict.fromkeys(name for name in audit.approximations if name in used)
     except RuleAtFault as fault:
-        return str(fault), []
-    return "", imprecise
+        return str(fault), [], []
+    return "", imprecise, list(approximations)

@@ -10,7 +10,7 @@ import numpy as np
 from ..analysis.dataflow import Dataflow
 from ..analysis.evaluation import evaluate
 from ..analysis.folding import RANDOM
-from ..ir.graph import Array, Node, Value
+from ..ir.graph import Array, Node, Value, nodes_behind
 from ..ir.spelling import spell
 from ..language.matching import describe
 from ..language.rewriting import Exactness, Step
@@ -21,6 +21,7 @@ from ..support.errors import Declined, Interruption, require
 
 _LONG_SUMS = ("GlobalAveragePool", "InstanceNormalization", "MeanVarianceNormalization", "Reduce")
 _PRECISE_OPSET = 21
+_ROUNDING = 1e-5
 
 
 class RuleAtFault(Interruption):
@@ -33,6 +34,8 @@ class Audit:
     def __init__(self, run: Run) -> None:
         self._feed, self._least_scale = run.feed, run.kind.least_scale
         self.imprecise: list[str] = []  # Nodes at which ONNX Runtime, not the rule, is the one that is off.
+        self.approximations: list[str] = []  # The rules that state an error, and keep to it.
+        self._approximated: set[Value | None] = set()
         self._values = Dataflow(self._compute, set(operator_names()) - RANDOM)
 
     def _compute(self, value: Value, inputs: Sequence[Array | None]) -> Array | None:
@@ -48,6 +51,11 @@ class Audit:
         return None
 
     def __call__(self, rule: Step, node: Node, results: Sequence[Value | None]) -> None:
+        if self._approximated and any(not self._approximated.isdisjoint(x.outputs) for x in nodes_behind(results)):
+            return  # A rule that it used in turn has answered for the difference.
+        if rule.error:
+            self._approximated.update(results)
+            self.approximations.append(rule.name)
         for index, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
             # Quantized results are a step apart by design, and ONNX Runtime lets sums with a large bias wrap around.
             if rule.exactness is Exactness.APPROXIMATE and getattr(old.known_dtype, "kind", "") in ("i", "u"):
@@ -57,10 +65,14 @@ class Audit:
             if actual is None or wanted is None:
                 continue
             actual = where_defined(actual, wanted, node.op.endswith("MaxPool"))
+            is_comparable = rule.error and actual.shape == wanted.shape
+            if is_comparable and np.allclose(actual, wanted, _ROUNDING, rule.error or 0, equal_nan=True):
+                continue
             if found := difference(actual, wanted, self._least_scale):
                 if index or not self._is_right_in_float64(node, actual):
+                    stated = f", and it states an error of {rule.error:g}" if rule.error else ""
                     raise RuleAtFault(
-                        f"The {rule.kind} {rule.name} is at fault: its result at {describe(node)} {found[1]}."
+                        f"The {rule.kind} {rule.name} is at fault: its result at {describe(node)} {found[1]}{stated}."
                     )
                 self.imprecise.append(describe(node))
 

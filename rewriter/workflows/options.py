@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..engine.job import FOR_SPEED
+from ..engine.job import FOR_SPEED, REQUANTIZING
 from ..engine.request import ANY_BACKEND, Request
 from ..engine.retyping import RETYPINGS
 from ..ir.inputs import read_fixed_inputs
@@ -16,6 +16,7 @@ from ..language.rewriting import Exactness
 from ..protos.files import ModelFile
 from ..protos.schemas import NEWEST_OPSET
 from ..protos.versions import OLDEST_OPSET
+from ..running.agreement import Criterion
 from ..support.errors import UsageError
 from ..targets.registry import TargetSource, find_target, steps_for
 from ..targets.target import Target
@@ -30,12 +31,15 @@ def read_request(
     rules: Iterable[RuleSource] = (),
     disable: Iterable[str] = (),
     allow_approximate: bool = False,
+    min_cosine: float | None = None,
+    tolerance: float | None = None,
 ) -> Request:
+    asked = Criterion(min_cosine, tolerance)
     backend = None if target is None else find_target(target)
     steps = list(dict.fromkeys([*read_steps(rules), *installed_steps()]))
     brought = steps_for(backend) if backend else []
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
-    for name in sorted(disabled.difference(RETYPINGS, FOR_SPEED)):
+    for name in sorted(disabled.difference(RETYPINGS, FOR_SPEED, [REQUANTIZING])):
         named(name, [*steps, *brought, *builtin_rules(), *builtin_passes()])
     try:
         fixed = read_fixed_inputs(file.proto, input_shapes, input_values)
@@ -43,9 +47,8 @@ def read_request(
         raise UsageError(f"{file.label}: {error}") from None
     weakest = Exactness.APPROXIMATE if allow_approximate else Exactness.ROUNDING
     source = os.fspath(target) if isinstance(target, str | os.PathLike) else ""
-    return Request(
-        _at_opset(backend, opset), fixed, opset, steps, disabled, weakest, target_source=source, backend_steps=brought
-    )
+    request = Request(_at_opset(backend, opset), fixed, opset, steps, disabled, weakest, target_source=source)
+    return replace(request, backend_steps=brought, min_cosine=asked.min_cosine, tolerance=asked.tolerance)
 
 
 def _at_opset(target: Target | None, opset: int | None) -> Target | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..engine.cuts import cut_around
 from ..engine.job import Job
 from ..engine.request import Request
 from ..engine.slowdown import slowdown
@@ -15,7 +16,6 @@ from ..protos.versions import default_opset
 from ..support.errors import UnsupportedModelError
 from ..support.programs import command_line
 from ..support.reports import Blocker, explain, some_of
-from .splitting.cuts import cut_around
 
 
 def refusal(

@@ -6,16 +6,20 @@ import gc
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx
 
 from ..analysis.precision import Precision
+from ..analysis.quantization import count_steps
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
 from ..engine.placement import placement_in
 from ..engine.request import ANY_BACKEND, Request
+from ..ir.amending import amend
+from ..ir.model import read_graph
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile, file_format
 from ..protos.quantization import is_quantized
@@ -24,11 +28,12 @@ from ..protos.saving import ModelWriter
 from ..protos.transaction import Transaction
 from ..protos.versions import default_opset
 from ..protos.weights import weight_bytes
-from ..running.feeds import FeedSource
+from ..running.feeds import FeedSource, read_feed
+from ..running.quantized import ranges_on
 from ..support.errors import VerificationError
 from ..support.reports import RewriteReport
 from ..targets.target import Target
-from .accepting import accepted, in_float16, reference_for, with_warning_last
+from .accepting import accepted, in_float16, reference_for, tipping_notice, with_warning_last
 from .refusing import refusal, slowdown_notice, split_offer
 
 _WORTH_COLLECTING = 128 << 20  # Bytes of weights.
@@ -64,6 +69,7 @@ class Fitted:
 def fit_file(
     file: ModelFile, request: Request, renamed: Mapping[str, str], verify: bool, inputs: FeedSource | None
 ) -> Fitted:
+    request = calibrated(file, request, inputs)
     target, outcome = request.target, fit(file, request)
     if outcome.blockers:
         raise refusal(file, request, outcome.blockers, offer=split_offer(file, request, outcome.blockers))
@@ -79,11 +85,13 @@ def fit_file(
             return fit_file(file, untidied, renamed, verify, inputs)
         if not verification and is_quantized(file.proto):
             outcome.job.exactness = Exactness.APPROXIMATE
+        notices += tipping_notice(file, reference)
         if target and target.precision is Precision.FLOAT16:
             notices += in_float16(file, reference, outcome.proto)
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
     notices += slowdown_notice(file, request, outcome.job) if outcome.proto else []
     placed = placement_in(result, target)
+    steps = [count_steps(read_graph(amend(x).proto)) for x in (file.proto, result)] if is_quantized(file.proto) else []
     report = RewriteReport(
         target=target.name if target else None,
         evidence=str(target.evidence) if target else None,
@@ -98,8 +106,16 @@ def fit_file(
         verification=verification,
         on_cpu=placed.on_cpu,
         share_on_npu=placed.share_on_npu,
+        integer_operators=(steps[0][0], steps[1][0]) if steps else None,
+        float_operators=(steps[0][1], steps[1][1]) if steps else None,
     )
     return Fitted(replace(file, proto=result), report, keeps_external_data(file, target), untidied)
+
+
+def calibrated(file: ModelFile, request: Request, inputs: FeedSource | None) -> Request:
+    if inputs is None or not is_quantized(file.proto):
+        return request
+    return replace(request, calibrate=partial(ranges_on, read_feed(inputs, file.proto, request.fixed)))
 
 
 def keeps_external_data(file: ModelFile, target: Target | None) -> bool:

@@ -16,6 +16,7 @@ from ..protos.renaming import with_names_of
 from ..protos.runtime import RuntimeRefusal
 from ..protos.saving import write_model
 from ..protos.scopes import fed_inputs
+from ..running.agreement import Criterion
 from ..running.backend import Backend
 from ..running.feeds import FeedSource, feed_for, save_feed
 from ..running.host import BackendFailure
@@ -39,14 +40,15 @@ def compare(
     python: str | os.PathLike[str],
     timeout: float,
     minimal: Path | None,
+    criterion: Criterion,
 ) -> Verification:
     if is_manifest(other):
         if on:
             raise UsageError("--on takes one model, such as the core of a split")
         parts = load_parts(Path(str(other)))
-        return verify_on_runtime(reference_beside(file, parts, fixed, inputs), *parts)
+        return verify_on_runtime(reference_beside(file, parts, fixed, inputs, criterion), *parts)
     candidate, notices = with_names_of(file.proto, load_connected(file if other is None else other).proto)
-    reference = reference_beside(file, [candidate], fixed, inputs)
+    reference = reference_beside(file, [candidate], fixed, inputs, criterion)
     if on is None:
         report = verify_on_runtime(reference, without_declarations(candidate))
     else:
@@ -60,12 +62,16 @@ def compare(
 
 
 def reference_beside(
-    file: ModelFile, candidates: Sequence[onnx.ModelProto], fixed: FixedInputs, inputs: FeedSource | None
+    file: ModelFile,
+    candidates: Sequence[onnx.ModelProto],
+    fixed: FixedInputs,
+    inputs: FeedSource | None,
+    criterion: Criterion,
 ) -> Reference:
     fixed = _with_sizes_of(candidates, file.proto, fixed)
     try:
         with blaming(file, fixed):
-            return Reference(file.proto, fixed, inputs)
+            return Reference(file.proto, fixed, inputs, criterion)
     except RuntimeRefusal as error:
         raise InvalidModelError(f"{file.label} does not run on ONNX Runtime: {error}") from None
 

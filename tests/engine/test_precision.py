@@ -127,3 +127,12 @@ def test_a_profile_states_its_precision_and_hands_it_on(tmp_path):
     (tmp_path / "a.toml").write_text('opset = 13\nprecision = "float15"')
     with pytest.raises(rewriter.UsageError, match="is none of float32, float16, 8 bits"):
         rewriter.find_target(tmp_path / "a.toml")
+
+
+def test_a_row_under_a_finite_mask_is_not_taken_for_one_under_minus_infinity():
+    model = parse(
+        """(float[2,4] x) => (y) <float[2,1] mask = {0, -3.4e38}, float z = {0}>
+        { t = Tanh(x) s = Add(t, mask) p = Softmax(s) n = IsNaN(p) y = Where(n, z, p) }"""
+    )
+    got = Session(fit(model)[0]).run({"x": np.ones((2, 4), np.float32)})[0]
+    np.testing.assert_allclose(got, 0.25)

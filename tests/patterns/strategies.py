@@ -226,6 +226,7 @@ SPECIAL = {
     "merge_views": chain("Reshape Flatten Unsqueeze", "Reshape Flatten Squeeze Unsqueeze"),
     "output_constant": constant_output,
     "scalar_to_matrix_by_adding": scalar_input,
+    "silu_by_hard_swish": lambda net: net.add("Mul", x := net.pick(), net.add("Sigmoid", x)),
     "simplify_clip": idle_clip,
     "skip_scalar": scalar_roundtrip,
     "softmax_of_masked_rows": guarded_softmax,

@@ -95,7 +95,7 @@ def agrees(rule, case, shapes):
 
 def is_right_in_float64(step, case, reference):
     """Where the two differ, it may be ONNX Runtime that loses digits."""
-    blame, imprecise = _audit(ModelFile(case.model), Request(rules=[step]), reference)
+    blame, imprecise, _ = _audit(ModelFile(case.model), Request(rules=[step]), reference)
     return imprecise and not blame
 
 

@@ -231,6 +231,7 @@ def test_the_stored_profile_of_format_1_opens_whole():
         "precision",
         "preferred-opsets",
         "probe",
+        "quantized",
         "tried",
     }
     assert {key for table in content["operator"].values() for key in table} == set(OPERATOR_KEYS)

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 
 from rewriter import Effect, Scope, Target, UnsupportedModelError, UsageError, check, limit, rules, split, verify
 from rewriter.drawing.models import network
+from rewriter.engine.cuts import Role, best_cut, running_nodes
 from rewriter.ir.model import Model
 from rewriter.protos.runtime import Session
 from rewriter.targets.cost import arithmetic
-from rewriter.workflows.splitting.cuts import Role, best_cut, running_nodes
 
 from ..commands import assert_refused, run
 from ..models import fixture, operators, parse, shape_of

@@ -223,10 +223,10 @@ def _is_plain_attention(merge: Node) -> bool:
     ]
     if not (found := _found(merge, *forms)) or found["axis"] not in (-1, 3):
         return False
-    if (mask := found.get("mask")) and not _is_plain_mask(mask, merge):
+    if found["v"].rank != 3 or merge.output.shape != found["v"].shape:
         return False
     has_head_counts = all(found[f"c_{name}"].data[2] > 0 for name in "qkv")
-    return has_head_counts and found["v"].rank == 3 and merge.output.shape == found["v"].shape
+    return has_head_counts and ("mask" not in found or _is_plain_mask(found["mask"], merge))
 
 
 @limit(Effect.WRONG, "Reshape", scope=Scope.EDGE, since="5")

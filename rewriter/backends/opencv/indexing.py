@@ -23,9 +23,3 @@ def gather_nd_form(node: Node) -> bool:
 def scattered_vector(node: Node) -> bool:
     """The indices and updates of ScatterND need two axes or more."""
     return any(value.rank < 2 for value in node.inputs)
-
-
-@limit(Effect.REFUSED, "TopK", since="4.14", until="4.14")
-def top_of_all(node: Node) -> bool:
-    """TopK takes fewer elements than its axis has."""
-    return node.output.shape == node.inputs[0].shape

@@ -40,9 +40,11 @@ def _is_dense(node: Node) -> bool:
 
 @limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", since="5")
 def automatic_padding_in_5(node: Node) -> bool:
-    """A ConvTranspose has to state its pads, and so does a window that is dilated."""
-    is_automatic = node["auto_pad"] != "NOTSET" or bool(node["output_shape"])
-    return is_automatic and (node.op == "ConvTranspose" or set(node["dilations"] or [1]) != {1})
+    """A ConvTranspose has to state its pads, and so does a window that is dilated or whose SAME pads may be negative."""
+    if node["auto_pad"] == "NOTSET" and not node["output_shape"]:
+        return False
+    has_gaps = any(stride > size + 1 for stride, size in zip(node["strides"], node["kernel_shape"], strict=True))
+    return node.op == "ConvTranspose" or set(node["dilations"] or [1]) != {1} or has_gaps
 
 
 @limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", until="4.14")

@@ -15,6 +15,7 @@ from ...ir.amending import amend
 from ...protos.files import ModelFile
 from ...protos.schemas import operator_names
 from ...protos.scopes import all_nodes, qualified_name
+from ...running.agreement import Criterion
 from ...running.feeds import FeedSource, feed_for
 from ...running.reference import Reference
 from ...running.runtime import draws_numbers
@@ -23,7 +24,7 @@ from ...support.progress import announce
 from ...support.reports import Verification
 from ...targets.findings import Finding
 from ...targets.target import Evidence
-from ..rewriting import Fitted, fit_file
+from ..rewriting import Fitted, calibrated, fit_file
 from ..verifying import reference_beside, verify_on_backend
 from .bench import Bench
 from .knowledge import Failure, Knowledge, Worth
@@ -88,6 +89,7 @@ class _Loop:
     def run(
         self, file: ModelFile, request: Request, renamed: Mapping[str, str], verify: bool, inputs: FeedSource | None
     ) -> Fitted:
+        request = calibrated(file, request, inputs)
         if file.has_external_data:  # The runs below embed the weights, where the result may not.
             self._survey()
         for _ in range(_MAX_ROUNDS):
@@ -103,7 +105,7 @@ class _Loop:
             if draft.untidied and fitted.report.applied != draft.report.applied:  # That is not the one that ran.
                 request = draft.untidied
                 continue
-            return self._with_report(fitted, verification)
+            return self._with_report(fitted, request, verification)
         raise VerificationError(f"{file.label} still fails on {self.bench.name} after {_MAX_ROUNDS} limits were learnt")
 
     def _draft(self, file: ModelFile, request: Request, reviews: int = _MAX_REVIEWS) -> tuple[Request, Fitted]:
@@ -128,7 +130,8 @@ class _Loop:
         key = b"".join(value.SerializeToString() for value in candidate.graph.input)
         if key not in self._references:
             meant = replace(file, proto=amend(file.proto).proto)
-            self._references = {key: reference_beside(meant, [candidate], request.fixed, inputs)}
+            criterion = Criterion(request.min_cosine, request.tolerance)
+            self._references = {key: reference_beside(meant, [candidate], request.fixed, inputs, criterion)}
         return self._references[key]
 
     def _learns_from(self, file: ModelFile, candidate: onnx.ModelProto, reference: Reference) -> bool:
@@ -175,12 +178,14 @@ class _Loop:
                         knowledge.note_pass(part.graph, Worth.DEAR)
                         knowledge.explain(lead.site, anew=True)
 
-    def _with_report(self, fitted: Fitted, verification: Verification) -> Fitted:
+    def _with_report(self, fitted: Fitted, request: Request, verification: Verification) -> Fitted:
         bench, report = self.bench, fitted.report
         caveat = self.knowledge.base.caveat
         notices = [notice for notice in report.notices if notice != caveat and not notice.startswith("Never tried")]
         if not verification:
-            worst = max(verification.outputs, key=lambda output: output.relative_error)
+            worst = max(verification.outputs, key=lambda output: (not output.agrees, output.relative_error))
+            if Criterion(request.min_cosine, request.tolerance):
+                raise VerificationError(f"On {bench.name}, the output {worst.name!r} {worst.problem}")
             notices.append(
                 f"On {bench.name}, the output {worst.name!r} {worst.problem}. Rounding to {bench.precision.name} moves "
                 "it as far, so that is no fault. Check accuracy on your own data."

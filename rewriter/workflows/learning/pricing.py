@@ -103,5 +103,5 @@ def _fitted(works: Sequence[Work], costs: Sequence[float], overheads: Sequence[f
         for chosen in map(list, combinations(range(len(best)), count)):
             prices = np.linalg.lstsq(amounts[:, chosen], wanted)[0]
             if prices.min() > 0 and (error := float(np.linalg.norm(amounts[:, chosen] @ prices - wanted))) < enough:
-                best, enough, least = np.bincount(chosen, prices, len(best)), error, error
+                best, enough, least = np.bincount(chosen, prices, len(best)).astype(float), error, error
     return Work(*best)

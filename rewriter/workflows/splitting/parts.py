@@ -13,6 +13,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
+from ...engine.cuts import Role, ancestors, can_cross
 from ...ir.dims import Size
 from ...ir.graph import Node, Value
 from ...ir.model import Model
@@ -25,7 +26,6 @@ from ...protos.summary import interface_of
 from ...protos.transaction import Transaction
 from ...support.errors import InvalidModelError, UnsupportedModelError
 from ...support.reports import PartSummary, SplitReport
-from .cuts import Role, ancestors, can_cross
 
 MANIFEST_FORMAT = 1
 MANIFEST_SUFFIX = "_split.json"

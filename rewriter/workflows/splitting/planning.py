@@ -10,6 +10,7 @@ import onnx
 
 from ...engine.attempt import Outcome, attempt, start
 from ...engine.concessions import attempts, hints
+from ...engine.cuts import Role, best_cut, cut_at
 from ...engine.pipeline import Pipeline
 from ...engine.request import ANY_BACKEND, Request
 from ...ir.amending import amend
@@ -23,8 +24,7 @@ from ...support.reports import Blocker, SplitReport
 from ...targets.cost import arithmetic
 from ..accepting import accepted, reference_for, with_warning_last
 from ..refusing import refusal
-from ..rewriting import keeps_external_data
-from .cuts import Role, best_cut, cut_at
+from ..rewriting import calibrated, keeps_external_data
 from .parts import Split, extract, save_split, summarize_parts
 
 
@@ -48,6 +48,7 @@ def split_file(
 ) -> Split:
     if not (inputs or outputs or request.target):
         raise UsageError("nothing says where to cut: pass --target, or --inputs and --outputs")
+    request = calibrated(file, request, feed)
     plan = _by_names(file, request, inputs, outputs) if inputs or outputs else _by_target(file, request)
     notices, verification = [*amend(file.proto).notices, *plan.notices], None
     if verify and (reference := reference_for(file, request, plan.fixed, feed, notices)):

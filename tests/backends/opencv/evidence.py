@@ -508,7 +508,10 @@ def recurrent(op, gates, attributes="", outputs="y", directions=1):
 # What newer releases have left of an older limit, and the limits of what only they can do.
 EXAMPLES |= {
     "absent_operand": EXAMPLES["absent_input"][::4],
-    "automatic_padding_in_5": EXAMPLES["automatic_padding"][:1],
+    "automatic_padding_in_5": [
+        EXAMPLES["automatic_padding"][0],
+        image('y = AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [3, 1]>(x)', shape="2,1,3,3"),
+    ],
     "cubic_resize": EXAMPLES["resize_form"][:1],
     "output_without_node": EXAMPLES["output_without_layer"][:1],
     "pad_axes": EXAMPLES["pad_form"][1:],
@@ -528,7 +531,6 @@ EXAMPLES |= {
     "recurrence_form": [recurrent("LSTM", 4, ", clip = 0.3")],
     "reversed_recurrence": [recurrent("LSTM", 4, ', direction = "reverse"', outputs="y, last")],
     "scattered_vector": [image("y = ScatterND(x, i, u)", "int64[2,2] i = {0, 1, 0, 5}, float[2] u = {?}", "1,6")],
-    "top_of_all": [example("(float[3,4] x) => (y, i) <int64[1] k = {4}> { y, i = TopK<axis = 1>(x, k) }")],
 }
 
 # On these examples OpenCV reads or writes memory that is not its own. What follows depends on the heap and the CPU:

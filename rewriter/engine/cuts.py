@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 
-from ...analysis.folding import RANDOM
-from ...ir.graph import Graph, Node, Value
-from ...support.errors import UsageError, suggest
-from ...targets.cost import arithmetic, elements
+from ..analysis.folding import RANDOM
+from ..ir.graph import Graph, Node, Value
+from ..support.errors import UsageError, suggest
+from ..targets.cost import arithmetic, elements
 
 _TRUE, _FALSE = "true", "false"
 
