@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
+
+import numpy as np
 
 from ..ir.graph import Node, Value
 from .dataflow import BackwardDataflow, Dataflow
@@ -126,10 +127,10 @@ def _transfer(value: Value, parts: Sequence[Infinities]) -> Infinities:
         return _NONE if value.stored else Infinities(chance_of_mask(value))
     if (found := _of_node(value.producer, parts)) == _NONE:
         return found
-    bounds = value_range(value)
+    bounds, largest = value_range(value), float(np.finfo(value.dtype).max)  # A bound past it is an overflow.
     return Infinities(
-        found.negative if bounds.low == -math.inf else Chance.NEVER,
-        found.positive if bounds.high == math.inf else Chance.NEVER,
+        found.negative if bounds.low < -largest else Chance.NEVER,
+        found.positive if bounds.high > largest else Chance.NEVER,
     )
 
 

@@ -116,13 +116,10 @@ def _where_floats_begin(outcome: Outcome, file: ModelFile, request: Request) -> 
         f"{op} {some_of([n.name or n.output.name for n in nodes if n.op == op])}"
         for op in dict.fromkeys(n.op for n in nodes)
     )
-    cure = (
-        "--inputs gives ranges for their scales"
-        if request.weakest is Exactness.APPROXIMATE
-        else "--allow-approximate lets them be rounded"
-    )
-    more = new.total() - old.total()
-    return f"It does not stay quantized: {more} more operators compute in floats, for {named}. {cure}."
+    said = f"It does not stay quantized: {new.total() - old.total()} more operators compute in floats, for {named}."
+    if request.weakest is not Exactness.APPROXIMATE:
+        return f"{said} --allow-approximate lets them be rounded."
+    return said if request.calibrate else f"{said} --inputs gives ranges for their scales."
 
 
 def _concessions(proto: onnx.ModelProto, request: Request) -> Iterator[tuple[FixedInputs, str]]:

@@ -87,7 +87,8 @@ def admit(node: Node) -> Sequence[Value]:
     context.built += 1
     infer(node, context.memo)
     move(node, context.opset)
-    return _present(constant_results(node) or context.accept(node))
+    stays = node.op == "DequantizeLinear"  # Its reader would otherwise compute in floats.
+    return _present((() if stays else constant_results(node)) or context.accept(node))
 
 
 def constant_results(node: Node) -> Sequence[Value | None]:

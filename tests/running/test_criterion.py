@@ -64,7 +64,7 @@ def test_a_rule_is_held_to_the_error_that_it_states():
     assert rewriter.rewrite(model, rules=[swap_stating(0.15)], **options).graph.node[0].op_type == "HardSwish"
     with pytest.raises(AssertionError):
         check_rule(swap_stating(0.1), model, [FEED])
-    with pytest.raises(rewriter.VerificationError, match="states an error of 0.1"):
+    with pytest.raises(rewriter.VerificationError, match=r"states an error of 0\.1"):
         rewriter.rewrite(model, rules=[swap_stating(0.1)], **options)
     with pytest.raises(rewriter.VerificationError):
         rewriter.rewrite(model, rules=[swap_stating(0.15)], min_cosine=0.99999, **options)

@@ -40,7 +40,7 @@ def _is_dense(node: Node) -> bool:
 
 @limit(Effect.WRONG, f"Conv ConvTranspose {_POOLS}", since="5")
 def automatic_padding_in_5(node: Node) -> bool:
-    """A ConvTranspose has to state its pads, and so does a window that is dilated or whose SAME pads may be negative."""
+    """A ConvTranspose has to state its pads, and so does a window that is dilated or whose pads may be negative."""
     if node["auto_pad"] == "NOTSET" and not node["output_shape"]:
         return False
     has_gaps = any(stride > size + 1 for stride, size in zip(node["strides"], node["kernel_shape"], strict=True))
