@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import Shape, product
+from rewriter.authoring import Shape, limits_exceeded, product
 
 from ..shared.axes import at_run_time, expand, is_uniform, pad_axis, padded_shape, reshape
 from ..shared.numbers import is_finite, is_power_of_two, require_slack, selected
@@ -132,7 +132,10 @@ def spread_scalar(node: Node) -> Value:
     is_scalar = [x.is_constant and x.size == 1 for x in node.inputs]
     require(length > 1 and any(is_scalar))
     pairs = zip(node.inputs, is_scalar, strict=True)
-    return op[node.op](*(expand(x, [*x.shape[:-1], length]) if spreads else x for x, spreads in pairs))
+    operands = [expand(x, [*x.shape[:-1], length]) if spreads else x for x, spreads in pairs]
+    # Where that escapes no limit, it would only double the search.
+    require(not (before := limits_exceeded(node)) or not before <= limits_exceeded(lambda: op[node.op](*operands)))
+    return op[node.op](*operands)
 
 
 @rule("(Max | Min)(x, bound)", exactness="exact")

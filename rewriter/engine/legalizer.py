@@ -42,6 +42,7 @@ _CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices ar
 _FAR_DEARER = 0.5  # A legal node is looked at only if even this share of its cost leaves room for that.
 _BY_COST = attrgetter("cost")
 _MAX_ROUNDS = 2  # In which a rule is used on what other rules have made of its own result.
+_STRUGGLING = 40  # A search is long after so many nodes without a lowering.
 
 
 class _TooManyNodes(Interruption):
@@ -275,7 +276,8 @@ class Legalizer:
             self._dead_ends[key], self._failures = (len(self._open), reason), self._failures + 1
             raise Declined(reason)
         best = min(found, key=_BY_COST)
-        if best.rules[0].stage == "lower" or any(each.rules[0].stage == "lower" for each in found):
+        # A last resort may have won only because the rules before it were already open, unless the search is long.
+        if self._failures > _STRUGGLING or any(each.rules[0].stage == "lower" for each in found):
             self._winners[key] = best.rules[0]
         self._used += best.rules
         return best.results
