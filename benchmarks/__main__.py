@@ -175,7 +175,7 @@ def inference(bench: Bench) -> Iterator[Row]:
     for (release, found), goal in zip(ratios.items(), (1.3, 1.0), strict=True):
         if found:
             yield (
-                f"inference on OpenCV {release}, {len(found)} real models / the originals",
+                f"load and run on OpenCV {release}, {len(found)} real models / the originals",
                 statistics.geometric_mean(found),
                 goal,
             )

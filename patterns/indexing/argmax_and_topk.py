@@ -98,7 +98,7 @@ def _unlined(lines: Value, scores: Value) -> Value:
     return move_axis(reshape(lines, [before, after, lines.sizes[1]]), 2, 1)
 
 
-@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
+@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)", stage="fallback")
 def top_k_by_counting(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
     """An element's rank is how many others are larger, or are equal and come first. Up to 2,048 elements in a line."""
     scores, factor = _ranked(x, axis, bool(largest))
@@ -112,7 +112,7 @@ def top_k_by_counting(node: Node, x: Value, k: int, axis: int, largest: int) -> 
     return _as_results(node, top, found, factor)
 
 
-@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
+@rule("TopK(x, k, axis=axis, largest=largest, sorted=_)", stage="fallback")
 def top_k_of_best_groups(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
     """Cut into short groups, a line has its k largest elements in the k groups that have the largest maxima."""
     scores, factor = _ranked(x, axis, bool(largest))

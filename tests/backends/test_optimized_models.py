@@ -193,7 +193,7 @@ def test_steps_that_a_network_magnifies_are_accepted_only_with_the_flag():
     with pytest.raises(rewriter.VerificationError, match="--allow-approximate accepts that"):
         rewriter.rewrite(model, rules=[nudged])
     rewriter.rewrite(model, rules=[nudged], allow_approximate=True, on_report=reports.append)
-    assert reports[0].exactness == "approximate" and "is off by 0.01" in reports[0].notices[0]
+    assert reports[0].exactness == "approximate" and "is off by 0.01" in " ".join(reports[0].notices)
 
 
 def test_a_quantized_result_that_does_not_run_is_refused_even_with_the_flag():

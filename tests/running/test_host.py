@@ -33,7 +33,8 @@ def test_any_file_with_a_load_function_is_a_runner(runner):
     file = runner("print('chatter'); return [feed['x'].clip(0)]", load="sys.stdin.read()")
     assert verify(RELU, on=str(file)).backend == "npu"
     with Backend(file, sys.executable) as backend:
-        assert backend.run(RELU, [FEED])[0][0].sum() == 15 and backend.notes == {"on_cpu": ["Erf"], "cycles": 12}
+        assert backend.run(RELU, [FEED])[0][0].sum() == 15
+        assert (backend.notes["on_cpu"], backend.notes["cycles"]) == (["Erf"], 12)
 
 
 @pytest.mark.parametrize(

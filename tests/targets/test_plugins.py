@@ -28,7 +28,7 @@ def acme(tmp_path, monkeypatch):
         re.findall(r"# acme.py\n(.*?)```", (DOCS / "learning.md").read_text("utf-8"), re.S)[0]
     )
     (tmp_path / "acme_sdk.py").write_text(
-        "import onnxruntime\n__version__ = '2.1'\nclass compile(onnxruntime.InferenceSession):\n    operators_on_cpu = []\n"
+        "import onnxruntime\n__version__ = '2.1'\nclass compile(onnxruntime.InferenceSession):\n    operators_on_cpu, cycles = [], 1\n"
     )
     (info := tmp_path / "acme_npu-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-npu\nVersion: 1.0\n")
