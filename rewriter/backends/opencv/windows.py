@@ -73,7 +73,7 @@ def _is_from_pytorch(model: onnx.ModelProto) -> bool:
 @limit(Effect.WRONG, "AveragePool", when=_is_from_pytorch)
 def padding_counted(node: Node) -> bool:
     """In a model from PyTorch, the padding always counts towards the average."""
-    return not node["count_include_pad"] and any(node["pads"])
+    return not node["count_include_pad"] and (any(node["pads"]) or "SAME" in node["auto_pad"])
 
 
 @limit(Effect.WRONG, "AveragePool", when=lambda model: not _is_from_pytorch(model), until="4.14")

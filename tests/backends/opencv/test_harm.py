@@ -1,5 +1,7 @@
 """What newer releases do themselves is left to them, and what they cannot do is lowered at the sizes that it has."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,16 @@ def test_the_best_300_of_8400_boxes(target, opencv):
 def test_a_look_up_in_a_map_for_each_pixel(opencv):
     model = parse("(float[320,1,16,20] x, float[320,9,9,2] g) => (y) { y = GridSample<align_corners = 1>(x, g) }", 16)
     assert_fitted(model, "opencv-4.5.5", opencv)
+
+
+@pytest.mark.parametrize("target", ["opencv-4.14", "opencv-5.1"])
+@pytest.mark.parametrize("producer", ["pytorch", "tf2onnx"])
+@pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+def test_every_window_with_automatic_padding_is_right(target, producer, padding, opencv):
+    calls = ["MaxPool<{}>(x)", "AveragePool<{}>(x)", "AveragePool<{}, count_include_pad = 1>(x)", "Conv<{}>(x, w)"]
+    for call, kernel, stride in product(calls, (2, 3), (1, 2)):
+        window = f'auto_pad = "{padding}", kernel_shape = [{kernel}, {kernel}], strides = [{stride}, {stride}]'
+        weights = f"float[2,2,{kernel},{kernel}] w = {{?}}"
+        model = parse(f"(float[1,2,7,6] x) => (y) <{weights}> {{ y = {call.format(window)} }}", 17)
+        model.producer_name = producer
+        assert_fitted(model, target, opencv)
