@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import overhang, padding, spans
+from rewriter.authoring import is_static, overhang, padding, spans
 
 from ..shared.axes import pad, take_range
 from ..shared.numbers import is_finite, largest_float, require_slack
@@ -62,6 +62,7 @@ def average_by_convolution(node: Node, x: Value, counts_padding: int) -> Value |
     """An average over whole windows is a depthwise Conv with equal weights."""
     require(x.dtype == np.float32 and not any(overhang(node)) and (counts_padding or not any(node["pads"])))
     kernel = node["kernel_shape"]
+    require(is_static(x.shape[2:]), "a free axis may be shorter than the window")
     require(is_finite(x) and max(kernel) <= _MAX_TAPS)
     require_slack(node)
     channels, window = int(x.shape[1]), {name: node[name] for name in ("strides", "dilations", "pads")}

@@ -120,7 +120,8 @@ def _steps(node: Node) -> list[int]:
 
 def kind_of(node: Node) -> str:
     """Its operator, and one of the `FORMS` if it has one."""
-    is_last = (axis := _last_axis(node)) is not None and axis == node.inputs[0].rank - 1
+    shape = node.inputs[0].known_shape if node.inputs else None
+    is_last = shape is not None and _last_axis(node) == len(shape) - 1
     holds = min(_steps(node), default=1) < 0, node["mode"] == "CRD", (node["group"] or 1) > 1, is_last
     return next((f"{node.op} {form}" for form, is_so in zip(FORMS, holds, strict=True) if is_so), node.op)
 

@@ -82,7 +82,8 @@ def on_its_feeds(rule, case):
 def agrees(rule, case, shapes):
     """On the inputs that `verify` generates. Where only the case's own feeds suit the model, those have to do."""
     step = _for_target(rule, case.model, case.target)
-    result = rewriter.rewrite(case.model, rules=[step], allow_approximate=True, verify=False, on_report=lambda _: None)
+    options = {"allow_approximate": True, "disable": ["round_new_tensors"], "verify": False}
+    result = rewriter.rewrite(case.model, rules=[step], on_report=lambda _: None, **options)
     for fixed in shapes if rule.exactness is not Exactness.APPROXIMATE else ():
         with suppress(RuntimeRefusal, rewriter.InvalidModelError):
             report = verify_on_runtime(reference := Reference(case.model, FixedInputs(fixed)), result)

@@ -114,6 +114,15 @@ def taken_for_hard_swish(value: Value, reader: Node) -> bool:
     return gate.inputs[0] not in reader.inputs or value.uses > 1 or value.is_output
 
 
+@limit(Effect.WRONG, "Mul", scope=Scope.EDGE, since="4.14")
+def taken_for_mish(value: Value, reader: Node) -> bool:
+    """A Mul by the Tanh of a Softplus is taken for a Mish, whatever the other factor is, and both steps are removed."""
+    if not _resembles(value, reader, "Tanh(Softplus(_)) * _") or not value.producer:
+        return False
+    steps = value, value.producer.inputs[0]
+    return any(x.uses > 1 or x.is_output for x in steps) or not _found(reader, "Tanh(Softplus(x)) * x")
+
+
 @limit(Effect.REFUSED, "Mul", scope=Scope.EDGE, since="5")
 def gate_lost_to_swish(value: Value, reader: Node) -> bool:
     """The Sigmoid of a Swish is removed, even if it is an output."""

@@ -20,6 +20,12 @@ def reversed_recurrence(node: Node) -> bool:
     return node["direction"] == "reverse" or (node["direction"] != "forward" and (node.needs(1) or node.needs(2)))
 
 
+@limit(Effect.REFUSED, "GRU", since="5")
+def gru_without_state(node: Node) -> bool:
+    """A GRU that is given no first state runs a batch of several only once."""
+    return not node["initial_h"] and node.inputs[0].shape[0 if node["layout"] else 1] != 1
+
+
 @limit(Effect.REFUSED, "GRU", since="4.14", until="4.14")
 def gru_form(node: Node) -> bool:
     """A GRU runs forwards from a given state, has a bias, resets after its product, and gives no last state."""

@@ -43,7 +43,7 @@ class Requantizer:
     def __init__(self, model: Model, lifted: Lifted, may_round: bool, calibrate: Calibrate | None) -> None:
         self._model, self._graph, self._lifted = model, model.graph, lifted
         self._may_round, self._calibrate = may_round, calibrate
-        self._new = [node for node in self._graph if node not in lifted.originals]
+        self._new = [node for node in self._graph if node not in lifted.originals and node.op != DEQUANTIZE]
         self._grids: dict[Value, Grid] = {}
         self._stored: dict[tuple[Value, Grid], Value] = {}
         self.has_rounded = self.has_guessed = False  # The second: whether a range may be far wider than its tensor.

@@ -382,6 +382,7 @@ EXAMPLES = {
         ),
     ],
     # Neighbours
+    "taken_for_mish": [two("s = Softplus(b) g = Tanh(s) y = Mul(g, a)", "1,2,3,4", "1,2,3,4")],
     "taken_for_hard_swish": [
         two("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(b) y = Mul(a, g)", "1,2,3,4", "1,2,3,4")
     ],
@@ -528,6 +529,7 @@ EXAMPLES |= {
         image("y = ConvTranspose<kernel_shape = [3, 3], pads = [1, 0, 0, 2]>(x, w)", KERNEL),
     ],
     "overflowing_softplus": [image("t = Mul(x, k) y = Softplus(t)", "float k = {100}")],
+    "gru_without_state": [recurrent("GRU", 3)],
     "recurrence_form": [recurrent("LSTM", 4, ", clip = 0.3")],
     "reversed_recurrence": [recurrent("LSTM", 4, ', direction = "reverse"', outputs="y, last")],
     "scattered_vector": [image("y = ScatterND(x, i, u)", "int64[2,2] i = {0, 1, 0, 5}, float[2] u = {?}", "1,6")],
