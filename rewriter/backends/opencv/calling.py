@@ -19,13 +19,13 @@ _HAS_INTEGERS_FROM = (5,)
 
 
 def calling_advice(release: tuple[int, ...], model: onnx.ModelProto) -> Iterator[str]:
-    for name, tensor in fed_inputs(model).items():
-        reasons, array = [], "x"
+    for name, tensor in (inputs := fed_inputs(model)).items():
+        reasons, array = [], "x" if len(inputs) == 1 else f"feed[{name!r}]"
         if tensor.elem_type != onnx.TensorProto.FLOAT and release < _HAS_INTEGERS_FROM:
             kind = numpy_type(tensor.elem_type)
             held = "" if kind.kind == "f" else ", which holds integers up to 16,777,216"
             reasons.append(f"OpenCV takes the {kind} input {name!r} as float32{held}.")
-            array = "np.atleast_1d(x).astype(np.float32)"
+            array = f"np.atleast_1d({array}).astype(np.float32)"
         if looks_like_an_image(declared_sizes(tensor) or ()) and release < _READS_RANK_THREE_FROM:
             reasons.append(
                 f"From Python the rank-3 input {name!r} needs a leading axis, or is read as an image with channels."

@@ -189,3 +189,10 @@ def test_a_resize_that_both_crops_and_antialiases_is_declined():
 def test_a_release_that_was_not_run_gets_the_nearest_and_says_so(asked, given):
     report = rewriter.check(parse("(float[2,3] x) => (y) { y = Relu(x) }"), asked)
     assert report.target == given and f"{asked.lower()} has not been run" in report.notices[0]
+
+
+def test_each_of_several_inputs_is_fed_its_own_array():
+    model = parse("(int64[1,4] ids, int64[1,4] mask) => (y) { s = Mul(ids, mask) y = Cast<to = 1>(s) }")
+    rewriter.rewrite(model, "opencv-4.5", on_report=(reports := []).append)
+    said = " ".join(reports[0].notices)
+    assert all(f"(feed[{name!r}]).astype(np.float32), {name!r})" in said for name in ("ids", "mask"))
