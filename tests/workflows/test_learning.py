@@ -324,7 +324,7 @@ def test_the_manual(tmp_path, monkeypatch):
     onnx.save(SOFTSIGN, "model.onnx")
     planted(tmp_path, "wrong_operator")
     Path("acme_sdk.py").write_text(
-        "import planted, types\n__version__ = '2.1'\ndef compile(path):\n    return types.SimpleNamespace(run=planted.load(path), operators_on_cpu=[])"
+        "import planted, types\n__version__ = '2.1'\ndef compile(path):\n    return types.SimpleNamespace(run=planted.load(path), operators_on_cpu=[], cycles=1)"
     )
     for language, block in re.findall(r"```(\w*)\n(.*?)```", (DOCS / "learning.md").read_text("utf-8"), re.S):
         if language == "python":
