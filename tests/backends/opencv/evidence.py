@@ -511,7 +511,10 @@ EXAMPLES |= {
     "absent_operand": EXAMPLES["absent_input"][::4],
     "automatic_padding_in_5": [
         EXAMPLES["automatic_padding"][0],
-        image('y = AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [3, 1]>(x)', shape="2,1,3,3"),
+        example(
+            '(float[2,1,3,3] x) => (y) { y = AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [3, 1]>(x) }',
+            21,
+        ),
     ],
     "cubic_resize": EXAMPLES["resize_form"][:1],
     "output_without_node": EXAMPLES["output_without_layer"][:1],
