@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 
+from ..ir.amending import amend
 from ..ir.graph import Array, Graph, Node, Value
+from ..ir.model import read_graph
 from .value_ranges import limits_of
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
@@ -116,3 +119,8 @@ def float_steps(graph: Graph) -> Iterator[Node]:
 def count_steps(graph: Graph) -> tuple[int, int]:
     """How many operators compute in integers, and how many in floats."""
     return sum(map(_is_integer_step, graph)), sum(1 for _ in float_steps(graph))
+
+
+def count_steps_in(proto: onnx.ModelProto) -> tuple[int, int]:
+    """The same for a model as a file holds it."""
+    return count_steps(read_graph(amend(proto).proto))

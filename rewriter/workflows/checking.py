@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..analysis.quantization import count_steps
+from ..analysis.quantization import count_steps_in
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
 from ..engine.placement import placement_in
 from ..engine.request import Request
-from ..ir.amending import amend
-from ..ir.model import read_graph
 from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
 from ..support.reports import CheckReport
@@ -21,7 +19,7 @@ def check_file(file: ModelFile, request: Request) -> CheckReport:
     report = _verdict(file, request)
     if not (is_quantized(file.proto) or (request.target and request.target.quantized)):
         return report
-    integers, floats = count_steps(read_graph(amend(file.proto).proto))
+    integers, floats = count_steps_in(file.proto)
     return replace(report, integer_operators=integers, float_operators=floats)
 
 

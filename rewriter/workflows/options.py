@@ -47,8 +47,18 @@ def read_request(
         raise UsageError(f"{file.label}: {error}") from None
     weakest = Exactness.APPROXIMATE if allow_approximate else Exactness.ROUNDING
     source = os.fspath(target) if isinstance(target, str | os.PathLike) else ""
-    request = Request(_at_opset(backend, opset), fixed, opset, steps, disabled, weakest, target_source=source)
-    return replace(request, backend_steps=brought, min_cosine=asked.min_cosine, tolerance=asked.tolerance)
+    return Request(
+        _at_opset(backend, opset),
+        fixed,
+        opset,
+        steps,
+        disabled,
+        weakest,
+        target_source=source,
+        backend_steps=brought,
+        min_cosine=asked.min_cosine,
+        tolerance=asked.tolerance,
+    )
 
 
 def _at_opset(target: Target | None, opset: int | None) -> Target | None:

@@ -12,14 +12,12 @@ from pathlib import Path
 import onnx
 
 from ..analysis.precision import Precision
-from ..analysis.quantization import count_steps
+from ..analysis.quantization import count_steps_in
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
 from ..engine.concessions import fit
 from ..engine.placement import placement_in
 from ..engine.request import ANY_BACKEND, Request
-from ..ir.amending import amend
-from ..ir.model import read_graph
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile, file_format
 from ..protos.quantization import is_quantized
@@ -91,7 +89,9 @@ def fit_file(
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
     notices += slowdown_notice(file, request, outcome.job) if outcome.proto else []
     placed = placement_in(result, target)
-    steps = [count_steps(read_graph(amend(x).proto)) for x in (file.proto, result)] if is_quantized(file.proto) else []
+    integers = floats = None
+    if is_quantized(file.proto):
+        integers, floats = zip(count_steps_in(file.proto), count_steps_in(result), strict=True)
     report = RewriteReport(
         target=target.name if target else None,
         evidence=str(target.evidence) if target else None,
@@ -106,8 +106,8 @@ def fit_file(
         verification=verification,
         on_cpu=placed.on_cpu,
         share_on_npu=placed.share_on_npu,
-        integer_operators=(steps[0][0], steps[1][0]) if steps else None,
-        float_operators=(steps[0][1], steps[1][1]) if steps else None,
+        integer_operators=integers,
+        float_operators=floats,
     )
     return Fitted(replace(file, proto=result), report, keeps_external_data(file, target), untidied)
 
