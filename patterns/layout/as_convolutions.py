@@ -21,9 +21,13 @@ def _channels_of(x: Value) -> int:
     return int(x.shape[1])
 
 
-def _identity(channels: int) -> Array:
+def _mixable(channels: int) -> int:
     require(channels <= _MAX_CHANNELS, f"it has more than the limit of {_MAX_CHANNELS:,} channels")
-    return np.eye(channels, dtype=np.float32)
+    return channels
+
+
+def _identity(channels: int) -> Array:
+    return np.eye(_mixable(channels), dtype=np.float32)
 
 
 def _mixed(x: Value, rows: Array) -> Value:
@@ -102,7 +106,7 @@ def pad_image_by_convolution(x: Value, pads: Array, value: float = 0) -> Value:
 @rule("(ReduceSum | ReduceMean)(x, axes, keepdims=_)", stage="fallback")
 def reduce_channels_by_convolution(node: Node, x: Value, axes: list[int]) -> Value:
     """The sum of an image's channels is a 1x1 Conv with weights of 1."""
-    channels = len(_identity(_channels_of(x)))
+    channels = _mixable(_channels_of(x))
     require(axes in ([1], [-3]) and is_finite(x))
     require_slack(node)
     return reshape(_mixed(x, np.full((1, channels), 1 / channels if node.op == "ReduceMean" else 1)), node.output.shape)
@@ -111,7 +115,7 @@ def reduce_channels_by_convolution(node: Node, x: Value, axes: list[int]) -> Val
 @rule("CumSum(x, axis, exclusive=exclusive, reverse=reverse)", stage="fallback")
 def accumulate_channels_by_convolution(node: Node, x: Value, axis: int, exclusive: int, reverse: int) -> Value:
     """The running sum of an image's channels is a 1x1 Conv with a triangle of ones. Holds for finite x."""
-    triangle = np.tri(len(_identity(_channels_of(x))), k=-exclusive)
+    triangle = np.tri(_mixable(_channels_of(x)), k=-exclusive)
     require(axis % x.rank == 1 and not may_be_infinite(x))
     require_slack(node)
     return _mixed(x, triangle.T if reverse else triangle)
