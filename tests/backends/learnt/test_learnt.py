@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -26,6 +26,7 @@ from rewriter.workflows.learning.witnesses import read_witness
 from ...commands import run
 from ...generated_docs import DOCS
 from ...models import fixture, parse
+from ..opencv.releases import POISONED_HEAP
 from ..witnesses import FINDINGS
 from . import toolchains
 
@@ -35,6 +36,7 @@ NETWORKS = {
     "bm1684x": (12, 0.9),
     "k230": (6, 0.8),
 }  # With the least share fitted.
+QUICK_TO_START = ("mnn", "ncnn")
 WITNESSES = {f"{name}-{finding.name}": (name, finding) for name in NETWORKS for finding in FINDINGS[name]}
 
 
@@ -51,14 +53,26 @@ def benches():
         yield started
 
 
+@contextmanager
+def in_a_fresh_process(bench):
+    """Some witnesses read memory that they never wrote, and some spoil the heap for whichever model comes next."""
+    usual = bench.variables
+    bench.restart(POISONED_HEAP)
+    try:
+        yield
+    finally:
+        bench.restart(usual)
+
+
 def fit(model, name):
     return rewriter.rewrite(model, name, verify=False, on_report=lambda _: None)
 
 
 @pytest.mark.parametrize(("name", "finding"), WITNESSES.values(), ids=WITNESSES)
 def test_a_limit_is_real(name, finding, benches):
-    model, feeds = read_witness(finding)
-    verdict = benches(name).verdict_on(model, feeds[: 1 if name == "k230" else None])  # It compiles anew for each.
+    (model, feeds), bench = read_witness(finding), benches(name)
+    with in_a_fresh_process(bench) if name in QUICK_TO_START else nullcontext():
+        verdict = bench.verdict_on(model, feeds[: 1 if name == "k230" else None])  # It compiles anew for each.
     assert verdict.effect is Effect.CPU if finding.effect is Effect.CPU else not verdict.is_right
 
 
