@@ -1,1 +1,1 @@
-"""Whole processes, side by side with the peers. `python -m benchmarks --help` says how to run them."""
+"""The commands behind the figures in docs/results.md. Each takes --help."""

@@ -1,4 +1,4 @@
-"""Measures each ratio in one run. It needs Linux, the `bench` extra, and a clone."""
+"""Measures time and memory, as ratios within one run. It needs Linux, the `bench` extra, and a clone."""
 
 import compileall
 import statistics
@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import click
@@ -24,6 +25,7 @@ from tests.backends.opencv.releases import python_of
 
 from . import models
 from .processes import MAX_SECONDS, Cost, capped, measure
+from .zoo import real_models, zoo_option
 
 TARGET = "opencv-4.5"
 CLONE = Path(__file__).parents[1]
@@ -45,8 +47,12 @@ Row = tuple[str, float, float]  # What was measured, the ratio, and the ratio to
 @dataclass
 class Bench:
     folder: Path
-    zoo: Sequence[Path]
+    own_zoo: Path | None
     peers: str  # The Python that has them.
+
+    @cached_property
+    def zoo(self) -> list[Path]:
+        return real_models(self.own_zoo)
 
     def saved(self, model: onnx.ModelProto, external: bool = False) -> Path:
         onnx.save(model, path := self.folder / "model.onnx", save_as_external_data=external)
@@ -155,7 +161,6 @@ def startup(bench: Bench) -> Iterator[Row]:
 
 
 def inference(bench: Bench) -> Iterator[Row]:
-    environments.wants_every_backend = True
     ratios: dict[str, list[float]] = {"4.14.0": [], "4.5.5": []}
     for path in bench.zoo:
         if bench.rewrite(path, _shapes(path)).status:
@@ -193,17 +198,16 @@ WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
 
 @click.command(help=__doc__)
 @click.argument("only", nargs=-1, type=click.Choice(list(WORK)))
-@click.option(
-    "--zoo", "folder", type=click.Path(exists=True, path_type=Path), help="Holds NAME.onnx and its feed, NAME.npz."
-)
+@zoo_option
 @click.option(
     "--peers", default=sys.executable, metavar="EXE", help="The Python that has the peers. Default: this one."
 )
-def main(only: Sequence[str], folder: Path | None, peers: str) -> None:
+def main(only: Sequence[str], zoo: Path | None, peers: str) -> None:
+    environments.wants_every_backend = True
     for package in ("rewriter", "patterns", "passes"):  # As pip does for the peers, and not for a clone.
         compileall.compile_dir(CLONE / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), sorted(folder.glob("*.onnx")) if folder else [], peers)
+        bench = Bench(Path(scratch), zoo, peers)
         for name in only or WORK:
             for work, ratio, goal in WORK[name](bench):
                 click.echo(f"{ratio:6.2f}  {'within' if ratio <= goal else 'PAST'} {goal:<5} {work}")

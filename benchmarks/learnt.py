@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -33,6 +34,9 @@ from rewriter.running.host import BackendFailure
 from rewriter.workflows.learning.bench import Bench
 from rewriter.workflows.learning.survey import poison_only_if_cheap
 from rewriter.workflows.learning.trials import trials
+from tests.backends import environments
+
+from .zoo import real_models, zoo_option
 
 KINDS: dict[str, Callable[[Random], Case]] = {"export-like": block_network, "varied": varied_network, "odd": network}
 OUTCOMES = ("right", "declined", "refused", "wrong")
@@ -90,32 +94,53 @@ def case_of(kind: str, source: str) -> Case:
     return Case(model, [feed])
 
 
-Row = tuple[Result, bool, Result]  # Untouched, whether `check` objects to one that works so, and rewritten.
+class Row(NamedTuple):
+    source: str  # The network's seed, or the model's file.
+    untouched: Result
+    is_alarm: bool  # Whether `check` objects to a model that works untouched.
+    rewritten: Result
 
 
-def rows(
-    runner: str, python: str, name: str | None, tolerances: tuple[float, float], kind: str, sources: list[str]
-) -> list[Row]:
-    logging.disable(logging.WARNING)  # A learnt target has a notice for every model.
-    target, found = find_target(name) if name else None, []
-    with Bench(runner, python, timeout=600) as bench:
-        poison_only_if_cheap(bench) if kind in KINDS else bench.restart({})
-        for case in map(partial(case_of, kind), sources):
-            untouched = result(bench, None, *tolerances, case)
-            is_alarm = bool(target and untouched.works and not check(case.model, target))
-            found.append((untouched, is_alarm, result(bench, target, *tolerances, case) if target else untouched))
-    return found
+@dataclass(frozen=True)
+class Setup:
+    runner: str
+    python: str | Path
+    target: str | None
+    tolerance: float = TOLERANCE
+    of_range: float = 0
+
+    def rows(self, kind: str, sources: Sequence[str], jobs: int) -> list[Row]:
+        with ProcessPoolExecutor(jobs) as pool:
+            shares = pool.map(partial(self._rows, kind), (sources[job::jobs] for job in range(jobs)))
+            return [row for share in shares for row in share]
+
+    def _rows(self, kind: str, sources: Sequence[str]) -> list[Row]:
+        logging.disable(logging.WARNING)  # A learnt target has a notice for every model.
+        target, found = find_target(self.target) if self.target else None, []
+        with Bench(self.runner, self.python, timeout=600) as bench:
+            poison_only_if_cheap(bench) if kind in KINDS else bench.restart({})
+            for source in sources:
+                case = case_of(kind, source)
+                untouched = result(bench, None, self.tolerance, self.of_range, case)
+                is_alarm = bool(target and untouched.works and not check(case.model, target))
+                rewritten = result(bench, target, self.tolerance, self.of_range, case) if target else untouched
+                found.append(Row(source, untouched, is_alarm, rewritten))
+        return found
+
+
+def seeds(seed: str, kind: str, networks: int) -> list[str]:
+    return [f"{seed} {kind} {number}" for number in range(networks)]
 
 
 def report(kind: str, found: Sequence[Row]) -> None:
-    for state, results in (("untouched", [row[0] for row in found]), ("rewritten", [row[2] for row in found])):
-        counts = Counter(each.outcome for each in results)
+    for state in ("untouched", "rewritten"):
+        counts = Counter(getattr(row, state).outcome for row in found)
         click.echo(
             f"{kind}, {state}: {', '.join(f'{counts[name]} {name}' for name in dict.fromkeys([*OUTCOMES, *counts]))}"
         )
-    working = [row for row in found if row[0].works]
-    if ratios := [after.cost / before.cost for before, _, after in working if before.cost and after.cost]:
-        alarms, lost = sum(row[1] for row in working), sum(not row[2].works for row in working)
+    working = [row for row in found if row.untouched.works]
+    if ratios := [after.cost / before.cost for _, before, _, after in working if before.cost and after.cost]:
+        alarms, lost = sum(row.is_alarm for row in working), sum(not row.rewritten.works for row in working)
         costs = f"cost {statistics.geometric_mean(ratios):.2f}, at worst {max(ratios):.2f}"
         click.echo(f"{kind}, of {len(working)} that work: {alarms} objected to, {lost} lost, {costs}")
 
@@ -130,10 +155,8 @@ def report(kind: str, found: Sequence[Row]) -> None:
 @click.option(
     "--of-range", default=0.0, help="For float16 and 8 bits: what also passes, as a share of an output's largest value."
 )
-@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=list(KINDS))
-@click.option(
-    "--zoo", type=click.Path(exists=True, path_type=Path), help="Real models instead: NAME.onnx with NAME.npz."
-)
+@click.option("--kind", "kinds", type=click.Choice([*KINDS, "real"]), multiple=True, default=list(KINDS))
+@zoo_option
 @click.option("--jobs", default=os.cpu_count() or 1)
 def main(
     runner: str,
@@ -147,11 +170,11 @@ def main(
     zoo: Path | None,
     jobs: int,
 ) -> None:
-    drawn = {kind: [f"{seed} {kind} {number}" for number in range(networks)] for kind in kinds}
-    with ProcessPoolExecutor(jobs) as pool:
-        for kind, sources in ({"real": sorted(map(str, zoo.glob("*.onnx")))} if zoo else drawn).items():
-            work = partial(rows, runner, python, target, (tolerance, of_range), kind)
-            report(kind, [row for some in pool.map(work, (sources[job::jobs] for job in range(jobs))) for row in some])
+    environments.wants_every_backend = True
+    setup = Setup(runner, python, target, tolerance, of_range)
+    for kind in ["real"] if zoo else kinds:
+        sources = seeds(seed, kind, networks) if kind in KINDS else list(map(str, real_models(zoo)))
+        report(kind, setup.rows(kind, sources, jobs))
 
 
 if __name__ == "__main__":
