@@ -3,7 +3,7 @@
 from .analysis.precision import Precision
 
 # `targets` is also a subpackage. It is imported first, so the function keeps the name.
-from .api import check, inspect, probe, rewrite, rules, split, targets, verify, why
+from .api import check, inspect, probe, rewrite, rules, run, split, targets, verify, why
 from .engine.editing import GraphEditor, graph_pass
 from .ir.graph import Array, Node, Value
 from .language.builder import op, rebuild
@@ -48,6 +48,7 @@ __all__ = [
     "rewrite",
     "rule",
     "rules",
+    "run",
     "split",
     "targets",
     "verify",

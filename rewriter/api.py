@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import onnx
 import onnx_graphsurgeon
@@ -31,9 +31,11 @@ from .support.reports import CheckReport, Explanation, ModelSummary, ProbeReport
 from .targets.registry import TargetSource, known_targets
 from .targets.target import Target
 from .workflows.blame import blaming
-from .workflows.checking import check_file
+from .workflows.checking import check_file, picturing_refusal
 from .workflows.confirming import fit_or_learn
+from .workflows.converting import InputOptions
 from .workflows.options import read_request
+from .workflows.picturing import page_path, write_page
 
 if TYPE_CHECKING:
     from .workflows.splitting.parts import Split
@@ -44,9 +46,10 @@ PROBE_MINUTES = 15.0
 _log = logging.getLogger("rewriter")
 
 
-class _RewriteOptions(TypedDict, total=False):
+class _RewriteOptions(InputOptions, total=False):
     input_shapes: Mapping[str, Sequence[int]] | None
     input_values: Mapping[str, Any] | None
+    dims: Mapping[str, int] | None
     opset: int | None
     rename: Mapping[str, str] | None
     rules: Iterable[RuleSource]
@@ -61,6 +64,7 @@ class _RewriteOptions(TypedDict, total=False):
     python: str | os.PathLike[str] | None
     timeout: float
     save_target: str | os.PathLike[str] | None
+    html: str | os.PathLike[str] | None
 
 
 @overload
@@ -79,6 +83,7 @@ def rewrite(
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     opset: int | None = None,
     rename: Mapping[str, str] | None = None,
     rules: Iterable[RuleSource] = (),
@@ -93,6 +98,8 @@ def rewrite(
     python: str | os.PathLike[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     save_target: str | os.PathLike[str] | None = None,
+    html: str | os.PathLike[str] | None = None,
+    **input_options: Unpack[InputOptions],
 ) -> Any:
     """A new model that computes the same and that the target computes correctly. A graphsurgeon Graph gives one.
 
@@ -102,14 +109,28 @@ def rewrite(
 
     With `on`, the result is run on that backend, or by that runner, in `python`. What fails there becomes a
     further limit, until the result is right. `save_target` is a TOML profile to which those limits are added.
+
+    `input_type`, `input_layout`, `reverse_channels`, `input_mean` and `input_std` change what the result is fed.
+    `html` is where to write a page that shows what changed, or what is in the way.
     """
-    file = load(model)
-    request = read_request(
-        file, target, input_shapes, input_values, opset, rules, disable, allow_approximate, min_cosine, tolerance
+    file, request = read_request(
+        load(model),
+        target,
+        input_shapes,
+        input_values,
+        dims,
+        opset,
+        rules,
+        disable,
+        allow_approximate,
+        min_cosine,
+        tolerance,
+        **input_options,
     )
-    with blaming(file, request.fixed):
+    with blaming(file, request.fixed), picturing_refusal(file, request, page := page_path(html, file)):
         renamed = read_renaming(file.proto.graph, rename)
         fitted = fit_or_learn(file, request, renamed, verify, inputs, on, python, timeout, save_target)
+        write_page(page, file, request, fitted.report, [fitted.file.proto])
         result = deepcopy(fitted.file.proto) if fitted.file.proto is model else fitted.file.proto
         _load_weights(file, result)
     del file
@@ -136,18 +157,22 @@ def check(
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     opset: int | None = None,
     rules: Iterable[RuleSource] = (),
     disable: Iterable[str] = (),
     allow_approximate: bool = False,
+    html: str | os.PathLike[str] | None = None,
+    **input_options: Unpack[InputOptions],
 ) -> CheckReport:
     """Whether the target computes the model correctly as it is and, if not, what `rewrite` so called can mend."""
     if target is None:
         raise UsageError("a check needs a target")
-    file = load(model)
-    request = read_request(file, target, input_shapes, input_values, opset, rules, disable, allow_approximate)
+    file, request = read_request(
+        load(model), target, input_shapes, input_values, dims, opset, rules, disable, allow_approximate, **input_options
+    )
     with blaming(file, request.fixed):
-        return check_file(file, request)
+        return check_file(file, request, page_path(html, file))
 
 
 def split(
@@ -159,6 +184,7 @@ def split(
     output: str | os.PathLike[str] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     opset: int | None = None,
     rules: Iterable[RuleSource] = (),
     disable: Iterable[str] = (),
@@ -167,23 +193,38 @@ def split(
     min_cosine: float | None = None,
     tolerance: float | None = None,
     feed: FeedSource | None = None,
+    cores: int = 1,
+    html: str | os.PathLike[str] | None = None,
+    **input_options: Unpack[InputOptions],
 ) -> Split:
     """Cuts the model into a core, and what runs before and after it.
 
     The core lies between the tensors or nodes named in `inputs` and `outputs`. Without those, it is the
-    largest that can be made to fit the target. The parts are written into the folder `output`, if given.
-    The parts of a graphsurgeon Graph are Graphs.
+    largest that can be made to fit the target, or there are up to so many `cores`. `input_shapes` and `dims` may
+    also fix a tensor at a cut. The parts are written into the folder `output`, if given. Those of a graphsurgeon
+    Graph are Graphs.
     """
-    from .workflows.splitting.planning import split_file
+    from .workflows.splitting.pinning import part_sizes
+    from .workflows.splitting.splitting import Cuts, split_file
 
-    file = load(model)
-    request = read_request(
-        file, target, input_shapes, input_values, opset, rules, disable, allow_approximate, min_cosine, tolerance
+    shapes, named_sizes, at_cuts = part_sizes((file := load(model)).proto, input_shapes, dims)
+    file, request = read_request(
+        file,
+        target,
+        shapes,
+        input_values,
+        named_sizes,
+        opset,
+        rules,
+        disable,
+        allow_approximate,
+        min_cosine,
+        tolerance,
+        **input_options,
     )
+    cuts, folder = Cuts(_names(inputs), _names(outputs), cores, at_cuts), None if output is None else Path(output)
     with blaming(file, request.fixed):
-        result = split_file(
-            file, request, _names(inputs), _names(outputs), verify, feed, None if output is None else Path(output)
-        )
+        result = split_file(file, request, cuts, verify, feed, folder, page_path(html, file))
         for part in result.parts.values():
             _load_weights(file, part)
     return replace(result, parts={role: _like(model, part) for role, part in result.parts.items()})
@@ -193,6 +234,25 @@ def _names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
+def run(
+    manifest: ModelSource,
+    inputs: FeedSource,
+    *,
+    on: str | os.PathLike[str] | None = None,
+    python: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> dict[str, Any]:
+    """Runs the parts of a split, and gives the original's outputs by name. A plain model counts as one core.
+
+    The cores run `on` that backend, or by that runner, in `python`. All else runs on ONNX Runtime.
+    """
+    from .workflows.splitting.running import run_source
+
+    if on is None and python:
+        raise UsageError("python= goes with on=")
+    return run_source(manifest, inputs, on, python or sys.executable, timeout)
+
+
 def verify(
     model: ModelSource,
     other: ModelSource | None = None,
@@ -200,6 +260,7 @@ def verify(
     inputs: FeedSource | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     on: str | os.PathLike[str] | None = None,
     python: str | os.PathLike[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -219,7 +280,7 @@ def verify(
     if on is None and (python or minimal):
         raise UsageError("--python and --minimal go with --on")
     file, criterion = load(model), Criterion(min_cosine, tolerance)
-    fixed = read_fixed_inputs(file.proto, input_shapes, input_values)
+    fixed = read_fixed_inputs(file.proto, input_shapes, input_values, dims)
     with blaming(file, fixed):
         amended = amend(file.proto)
     if other is None and amended.proto is not file.proto:  # It is the file as it stands that is on trial.
@@ -238,6 +299,7 @@ def why(
     rules: Iterable[RuleSource] = (),
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
 ) -> list[Explanation]:
     """Whether a rule applies at the node of that name or output and, if not, why.
 
@@ -248,7 +310,7 @@ def why(
     step = rule if isinstance(rule, Rule) else named(rule, [*read_steps(rules), *installed_steps(), *builtin_rules()])
     if not isinstance(step, Rule):
         raise UsageError(f"{step.name} is a pass, and has no pattern")
-    request = read_request(file, target, input_shapes, input_values)
+    file, request = read_request(file, target, input_shapes, input_values, dims)
     with blaming(file, request.fixed):
         return explain_rule(file, request, step, node)
 

@@ -193,6 +193,9 @@ def _transfer(assumed: float, value: Value, parts: Sequence[ValueRange]) -> Valu
     if value.is_constant:
         return _of_data(value.data) if value.size <= _MAX_SCANNED else ValueRange()
     node, dtype, found = value.producer, value.known_dtype, ValueRange()
+    if value.holds is not None:
+        low, high = limits_of(value.holds)
+        return ValueRange(max(low, -assumed), min(high, assumed), 1)
     try:
         if node and node.op in _TRANSFERS and (value is node.output or node.op == "Split"):
             found = _TRANSFERS[node.op](node, parts)

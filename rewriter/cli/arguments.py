@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..support.errors import UsageError
@@ -17,10 +17,34 @@ def read_sizes(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def read_shapes(texts: Iterable[str]) -> dict[str, list[int]]:
-    """Names may hold colons, as in "input:0", and sizes never do. The name of the only input is empty."""
-    pairs = [re.fullmatch(r"(?:(.*)[:=])?(.*)", text, re.S) for text in texts]
-    return _once_each(((pair[1] or "").strip(), read_sizes(pair[2])) for pair in pairs if pair)
+def read_dims(texts: Iterable[str]) -> dict[str, int]:
+    """Also several in one text, as in `seq=1,past=11`."""
+    pairs = [(pair, re.fullmatch(r"\s*(.*\S)\s*[:=]\s*(\d+)\s*", pair)) for pair in _pairs(texts)]
+    if wrong := [text for text, match in pairs if not match]:
+        raise UsageError(f"{wrong[0].strip()!r} is not a name and a size, like seq=128")
+    return _once_each((match[1], int(match[2])) for _, match in pairs if match)
+
+
+def _pairs(texts: Iterable[str]) -> list[str]:
+    return [pair for text in texts for pair in re.split(r"(?<=\d)\s*,", text) if pair.strip()]
+
+
+def by_input(read: Callable[[str], Any]) -> Callable[[Iterable[str]], dict[str, Any]]:
+    """Names may hold colons, as in "input:0", and settings never do. The name of the only input is empty."""
+
+    def read_all(texts: Iterable[str]) -> dict[str, Any]:
+        pairs = [re.fullmatch(r"(?:(.*)[:=])?(.*)", text, re.S) for text in texts]
+        return _once_each(((pair[1] or "").strip(), read(pair[2])) for pair in pairs if pair)
+
+    return read_all
+
+
+def read_numbers(text: str) -> list[float]:
+    return [read_number(word) for word in re.split(r"\s*[,;]\s*|\s+", text.strip().strip("[]()").strip(" ,"))]
+
+
+def read_flagged(texts: Iterable[str]) -> dict[str, bool]:
+    return {text.strip().removesuffix(":"): True for text in texts}
 
 
 def read_values(texts: Iterable[str]) -> dict[str, Any]:
@@ -62,3 +86,6 @@ def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         if found.setdefault(name, value) != value:
             raise UsageError(f"{name or 'the input'!r} is given twice, as {found[name]} and as {value}")
     return found
+
+
+read_shapes = by_input(read_sizes)

@@ -15,10 +15,12 @@ from ..protos.files import load
 from ..protos.renaming import read_renaming
 from ..protos.transaction import Transaction
 from ..support.errors import InvalidModelError, RewriterError, UnsupportedModelError, UsageError
-from ..targets.registry import find_target
+from ..targets.registry import family_of, find_target
 from ..workflows.blame import blaming
+from ..workflows.checking import picturing_refusal
 from ..workflows.confirming import fit_or_learn
 from ..workflows.options import read_request
+from ..workflows.picturing import page_path, write_page
 from ..workflows.rewriting import Fitted
 from . import arguments, display, driveworks, hook, parameters
 from .commits import Commit
@@ -27,6 +29,7 @@ from .settings import Settings
 
 DOES_NOT_FIT, BAD_INPUT = 1, 2
 
+_QUALIFIERS = ("allow_approximate", "disable", "min_cosine", "tolerance")  # Options that ask for nothing alone.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
@@ -43,6 +46,8 @@ def _as_json(error: RewriterError) -> dict[str, object]:
 
 
 class _Commands(click.Group):
+    command_class = parameters.Command
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -80,6 +85,7 @@ main.add_command(probe)
 @click.option(
     "--scale", callback=parameters.read_by(arguments.read_number), help="For that file: the factor. Default: 1."
 )
+@parameters.html
 @parameters.as_json
 def rewrite(
     model: Path,
@@ -98,10 +104,14 @@ def rewrite(
         raise UsageError("pass either --output or --in-place")
     if not driveworks_json and (mean is not None or scale is not None):
         raise UsageError("--mean and --scale go with --driveworks-json")
-    means = [arguments.read_number(text) for text in arguments.read_names([(mean or "0").strip("[]()")])]
-    metadata = driveworks.metadata(means, 1 if scale is None else scale)
+    metadata = driveworks.metadata(arguments.read_numbers(mean or "0"), 1 if scale is None else scale)
     if driveworks_json and driveworks_json.resolve() in (model.resolve(), destination.resolve()):
         raise UsageError(f"the metadata would overwrite the model {driveworks_json}")
+    if (html := options["html"]) and html.resolve() in (
+        destination.resolve(),
+        (driveworks_json or destination).resolve(),
+    ):
+        raise UsageError(f"the page would overwrite {html}")
     with display.working(f"Rewriting {model}"):
         fitted = _fitted(model, settings, **options)
         if driveworks_json and driveworks_json.resolve() in fitted.file.data_files:
@@ -125,17 +135,20 @@ def _fitted(
     python: str | None,
     timeout: float,
     save_target: Path | None,
+    html: Path | None,
     **given: Any,
 ) -> Fitted:
     """A function of its own, so that the source's weights are gone before the result is serialized."""
     file = load(model)
     options = settings.options_for(file, given)
     renamed = read_renaming(file.proto.graph, options.pop("rename"))
-    request = read_request(file, **options)
-    if not (on or request.target or request.rules or renamed or options["input_shapes"] or options["input_values"]):
+    file, request = read_request(file, **options)
+    if not (on or renamed or request.rules or any(value for key, value in options.items() if key not in _QUALIFIERS)):
         raise UsageError("nothing is asked for: pass --target, for example --target opencv-4.5")
-    with blaming(file, request.fixed):
-        return fit_or_learn(file, request, renamed, verify, inputs, on, python, timeout, save_target)
+    with blaming(file, request.fixed), picturing_refusal(file, request, page := page_path(html, file)):
+        fitted = fit_or_learn(file, request, renamed, verify, inputs, on, python, timeout, save_target)
+        write_page(page, file, request, fitted.report, [fitted.file.proto])
+    return fitted
 
 
 _files = click.argument("models", nargs=-1, type=parameters.PATH)
@@ -172,17 +185,28 @@ def _for_each(
 @_changed
 @parameters.request
 @click.option("--quiet", "-q", is_flag=True, help="Say nothing of models that fit.")
+@parameters.verbose
+@parameters.html
 @parameters.as_json
 def check(
-    models: tuple[Path, ...], changed: bool, settings: Settings, quiet: bool, as_json: bool, **given: Any
+    models: tuple[Path, ...],
+    changed: bool,
+    settings: Settings,
+    quiet: bool,
+    verbose: bool,
+    html: Path | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Say whether the target computes each model correctly as it is."""
+    if html and (changed or len(models) > 1):
+        raise UsageError("--html shows one model")
 
     def act(model: Path) -> tuple[object, bool]:
         with display.working(f"Checking {model}"):
-            report = hook.check(model, settings, given)
+            report = hook.check(model, settings, given, html)
         if not (as_json or (quiet and report)):
-            display.checked(report, model)
+            display.checked(report, model, verbose)
         return report, report.fits
 
     _for_each(models, changed, settings, as_json, act)
@@ -212,10 +236,12 @@ def fix(models: tuple[Path, ...], changed: bool, settings: Settings, verify: boo
 @click.option("--output", "-o", type=parameters.PATH, required=True, metavar="DIR", help="Where to write the parts.")
 @parameters.several("--inputs", arguments.read_names, "A,B", "The tensors or nodes at which the core begins.")
 @parameters.several("--outputs", arguments.read_names, "C,D", "The tensors or nodes at which the core ends.")
+@click.option("--cores", type=int, metavar="N", help="Cut out so many cores at most. Default: 1.")
 @parameters.request
 @parameters.verify
 @parameters.criterion
 @click.option("--feed", metavar="FILE.npz", help=parameters.FEED_HELP)
+@parameters.html
 @parameters.as_json
 def split(
     model: Path,
@@ -225,19 +251,24 @@ def split(
     settings: Settings,
     verify: bool,
     feed: str | None,
+    html: Path | None,
     as_json: bool,
     **given: Any,
 ) -> None:
     """Cut a model into a core for the backend, and what runs before and after it."""
-    from ..workflows.splitting.planning import split_file
+    from ..workflows.splitting.pinning import part_sizes
+    from ..workflows.splitting.splitting import Cuts, split_file
 
     with display.working(f"Splitting {model}"):
-        file = load(model)
-        options = settings.options_for(file, given)
+        options = settings.options_for(file := load(model), given)
         del options["rename"]
-        request = read_request(file, **options)
+        options["input_shapes"], options["dims"], sizes = part_sizes(
+            file.proto, options["input_shapes"], options["dims"]
+        )
+        cuts = Cuts(inputs, outputs, 1 if (cores := options.pop("cores")) is None else cores, sizes)
+        file, request = read_request(file, **options)
         with blaming(file, request.fixed):
-            result = split_file(file, request, inputs, outputs, verify, feed, output)
+            result = split_file(file, request, cuts, verify, feed, output, page_path(html, file))
     display.as_json(result.report) if as_json else display.split(result.report, output)
 
 
@@ -285,14 +316,19 @@ def inspect(model: Path, as_json: bool) -> None:
 
 @main.command()
 @click.argument("name", required=False)
+@parameters.verbose
 @parameters.as_json
-def targets(name: str | None, as_json: bool) -> None:
-    """List the targets, or the limits of the one named."""
-    found = [find_target(name)] if name else api.targets()
+def targets(name: str | None, verbose: bool, as_json: bool) -> None:
+    """List the families of targets, the targets of the family NAME, or the limits of the target NAME."""
+    found = [target for target in api.targets() if not name or family_of(target.name) == name.lower()]
+    is_one = name is not None and len(found) <= 1
+    found = found or [find_target(name or "")]
     if as_json:
         display.as_json([display.describe_target(target) for target in found])
+    elif is_one:
+        display.limits(found[0])
     else:
-        display.limits(found[0]) if name else display.targets(found)
+        display.targets(found) if name or verbose else display.families(found)
 
 
 @main.command()

@@ -16,6 +16,7 @@ import click
 
 from ..language.rewriting import Step
 from ..support import progress
+from ..support.causes import summary as summary_of_causes
 from ..support.errors import UnsupportedModelError
 from ..support.reports import (
     UNVERIFIED,
@@ -27,12 +28,13 @@ from ..support.reports import (
     SplitReport,
     TensorSummary,
     Verification,
-    by_cause,
-    explain,
-    name_group,
     printable,
 )
-from ..targets.target import Effect, Evidence, Target
+from ..targets.registry import family_of, main_names
+from ..targets.target import Target
+from .verdict import fits_in_words, placement_lines, verdict_lines
+
+_PRECISIONS = {"exact": "exact", "rounding": "equal up to rounding", "approximate": "approximate"}
 
 
 def _say(text: object, colour: str | None = None, err: bool = False) -> None:
@@ -136,18 +138,6 @@ def _agreement(verification: Verification | None) -> None:
     )
 
 
-def _placement(report: CheckReport | RewriteReport) -> None:
-    for group in by_cause(report.on_cpu):
-        _say(f"  {name_group(group)}: {group[0].reason}{' `rewrite` moves this.' * group[0].mendable}")
-    if report.share_on_npu is not None:
-        _say(f"{math.floor(1000 * report.share_on_npu) / 10}% of the work is on the NPU.")
-
-
-def _fits(target: str | None, evidence: str | None) -> str:
-    """Only a backend that was run is said to be fitted without more ado."""
-    return f"fits {target}" + ("" if evidence == Evidence.RAN else f" as far as is {evidence} (it was not run)")
-
-
 def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
     for limit in report.learnt:
         _say(f"Learnt: {limit.reason}")
@@ -157,11 +147,12 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
         pairs |= {"integer operators": report.integer_operators, "float operators": report.float_operators}
         rows = [(name, *(f"{count:,}" for count in pair)) for name, pair in pairs.items() if pair]
         _table(("", "Before", "After"), [*rows, ("opset", *report.opset)])
-        _say(f"The weakest rule used is of the class {report.exactness}")
+        _say(f"Precision: {_PRECISIONS[report.exactness]}")
     _agreement(report.verification)
     _notices(report.notices)
-    _placement(report)
-    fits = _fits(report.target, report.evidence)
+    for line in placement_lines(report):
+        _say(line)
+    fits = fits_in_words(report.target, report.evidence)
     if report.changed:
         _say(f"Wrote {output}" + (f", which {fits}" if report.target else ""), "green")
     else:
@@ -172,7 +163,7 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
 
 def fixed(report: RewriteReport, model: Path, output: Path) -> None:
     written = f"Rewrote {model}" if output == model else f"Wrote {output}"
-    _say(f"{written}, which {_fits(report.target, report.evidence)}. Stage it, and commit again.", "green")
+    _say(f"{written}, which {fits_in_words(report.target, report.evidence)}. Stage it, and commit again.", "green")
     _notices(report.notices)
     _warn_if_unverified(report.notices)
 
@@ -199,14 +190,16 @@ def wrote(path: Path, notice: str) -> None:
 def split(report: SplitReport, folder: Path) -> None:
     if report.causes:
         _say(f"These stay outside the core, since they cannot be made to fit {report.target}:")
-        _say_lines(explain(report.causes))
+        _say_lines(summary_of_causes(report.causes))
     rows = []
     for part in report.parts:
         rows += [(part.file, f"from {part.sources[t.name]}", t.name, t.type, _shape(t)) for t in part.inputs]
         rows += [(part.file, "gives", t.name, t.type, _shape(t)) for t in part.outputs]
     _table(("Part", "", "Tensor", "Type", "Shape"), rows)
     counts = ", ".join(f"{part.nodes} in {part.role}" for part in report.parts)
-    _say(f"Nodes: {counts}. The core holds {report.share_in_core:.1%} of the arithmetic.")
+    cores = [f"{report.shares[part.role]:.1%}" for part in report.parts if part.is_core]
+    holds = "The core holds" if len(cores) == 1 else f"The cores hold {' + '.join(cores)} ="
+    _say(f"Nodes: {counts}. {holds} {report.share_in_core:.1%} of the arithmetic.")
     _agreement(report.verification)
     _notices(report.notices)
     _say(f"Wrote {', '.join(part.file for part in report.parts)} and their manifest to {folder}", "green")
@@ -224,19 +217,11 @@ def _shape(tensor: TensorSummary) -> str:
     return "?" if tensor.shape is None else f"[{', '.join(map(str, tensor.shape))}]"
 
 
-def checked(report: CheckReport, model: Path) -> None:
-    verdict = _fits(report.target, report.evidence) if report else f"does not fit {report.target}"
-    _say(f"{model} {verdict}", "green" if report else "red")
-    for group in sorted(by_cause(report.blockers), key=lambda g: (g[0].mendable, g[0].effect != Effect.WRONG)):
-        first = group[0]
-        _say(f"  {name_group(group)} [{first.effect}; evidence: {first.evidence}]")
-        _say(f"    {first.reason} {'`rewrite` mends this.' if first.mendable else first.advice}")
-    _notices(report.notices)
-    _placement(report)
-    if report.integer_operators is not None:
-        _say(f"{report.integer_operators:,} operators compute in integers, and {report.float_operators:,} in floats.")
-    if report.blockers:
-        _say("`rewriter rewrite` can make it fit." if report.mendable else "`rewriter rewrite` cannot mend all of it.")
+def checked(report: CheckReport, model: Path, verbose: bool) -> None:
+    verdict, *rest = verdict_lines(report, model, verbose)
+    _say(verdict, "green" if report else "red")
+    for line in rest:
+        _say(line, "yellow" if line.startswith("note:") else None)
 
 
 def _or_dash(number: float | None, form: str) -> str:
@@ -299,6 +284,18 @@ def describe_target(target: Target) -> dict[str, Any]:
         "caveat": target.caveat,
     }
     return {**header, "operators": operators, "limits": limits}
+
+
+def families(found: Sequence[Target]) -> None:
+    shown, kin = main_names([target.name for target in found]), dict[str, list[Target]]()
+    for target in (target for target in found if target.name in shown):
+        kin.setdefault(family_of(target.name), []).append(target)
+    rows = [
+        (family, "/".join(dict.fromkeys(t.evidence for t in members)), ", ".join(t.name for t in members))
+        for family, members in kin.items()
+    ]
+    _table(("Family", "Evidence", "Targets"), rows)
+    _say("`rewriter targets FAMILY` describes its targets. For any other backend, see `rewrite --on` and `probe`.")
 
 
 def targets(found: Iterable[Target]) -> None:

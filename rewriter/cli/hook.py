@@ -25,27 +25,30 @@ from ..support.reports import CheckReport, RewriteReport
 from ..workflows.blame import blaming
 from ..workflows.checking import check_file
 from ..workflows.options import read_request
+from ..workflows.picturing import page_path
 from ..workflows.rewriting import Fitted, fit_file
 from .settings import Settings
 
 
-def _read(file: ModelFile, options: dict[str, Any]) -> tuple[Request, dict[str, str]]:
+def _read(file: ModelFile, options: dict[str, Any]) -> tuple[ModelFile, Request, dict[str, str]]:
     if not options.get("target"):
         raise UsageError(
             f"{file.label} has no target: pass --target, or set it under [tool.rewriter] in pyproject.toml"
         )
     renamed = read_renaming(file.proto.graph, options.pop("rename"))
-    return read_request(file, **options), renamed
+    return *read_request(file, **options), renamed
 
 
-def check(path: Path, settings: Settings, given: Mapping[str, Any]) -> CheckReport:
+def check(path: Path, settings: Settings, given: Mapping[str, Any], html: Path | None = None) -> CheckReport:
     """A source with a generated sibling need not fit itself. Its sibling has to be what `fix` would write."""
     source, file = settings.source_of(path), load(path)
     output = None if source else settings.output_for(path)
-    request, renamed = _read(file, settings.options_for(file, given, source))
+    file, request, renamed = _read(file, settings.options_for(file, given, source))
     with blaming(file, request.fixed):
+        if output is None or html:
+            report = check_file(file, request, page_path(html, file))
         if output is None:
-            return check_file(file, request)
+            return report
         try:
             is_current = _is_current(output, file, request, renamed)
         except UnsupportedModelError:
@@ -63,7 +66,7 @@ def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) 
     if source := settings.source_of(path):
         return fix(source, settings, given, verify) if source.exists() else None
     file, output = load(path), settings.output_for(path)
-    request, renamed = _read(file, settings.options_for(file, given))
+    file, request, renamed = _read(file, settings.options_for(file, given))
     with blaming(file, request.fixed):
         if output is None and not renamed and _needs_nothing(file, request):
             return None
@@ -79,7 +82,7 @@ def fix(path: Path, settings: Settings, given: Mapping[str, Any], verify: bool) 
 def _needs_nothing(file: ModelFile, request: Request) -> bool:
     """Shapes and values are for models that need them, so they alone are no reason to touch a file."""
     assert request.target
-    if any(find_blockers(file, request.target)):
+    if file.original or any(find_blockers(file, request.target)):
         return False
     if not (request.rules or request.opset):
         return True

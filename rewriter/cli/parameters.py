@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..protos.files import MODEL_SUFFIXES
 from ..running.host import DEFAULT_TIMEOUT
 from ..support.errors import UsageError
+from ..workflows.converting import read_layout, read_type
 from . import arguments
 from .settings import Settings, find_settings
 
@@ -51,9 +54,34 @@ as_json = click.option(
     help="Print the report as JSON.",
 )
 fixed_inputs = _together(
+    several("--dim", arguments.read_dims, "NAME=SIZE", "Fix a named dimension, and those that follow.", "dims"),
     several("--input-shape", arguments.read_shapes, "NAME:1,3,H,W", "Fix an input's free dimensions.", "input_shapes"),
     several("--input-value", arguments.read_values, "NAME=VALUE", "Make an input a constant.", "input_values"),
 )
+_REVERSE = "--reverse-channels"
+_conversions = _together(
+    several("--input-type", arguments.by_input(read_type), "[NAME:]TYPE", "Feed this type, such as uint8."),
+    several("--input-layout", arguments.by_input(read_layout), "[NAME:]nhwc", "Feed an image in this layout."),
+    several(_REVERSE, arguments.read_flagged, "[NAME:]", "Feed BGR to a model for RGB, or the other way round."),
+    several("--input-mean", arguments.by_input(arguments.read_numbers), "[NAME:]A,B,C", "Have the model take it off."),
+    several("--input-std", arguments.by_input(arguments.read_numbers), "[NAME:]A,B,C", "And then divide by this."),
+)
+
+
+class Command(click.Command):
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        """A flag that may name an input must not take a model's path for that name."""
+        following = zip(words, [*words[1:], "-"], strict=False)
+        spelt = [f"{word}=" if word == _REVERSE and not _is_name(after) else word for word, after in following]
+        return super().parse_args(context, spelt)
+
+
+def _is_name(word: str) -> bool:
+    return not (word.startswith("-") or word.lower().endswith(MODEL_SUFFIXES) or os.path.isfile(word))  # noqa: PTH113
+
+
+html = click.option("--html", type=PATH, metavar="FILE", help="Also write a page that shows the model and the report.")
+verbose = click.option("--verbose", "-v", is_flag=True, help="Leave nothing out.")
 target = click.option("--target", "-t", help="A name from `rewriter targets`, or a TOML or Python file.")
 rules = several("--rules", list, "FILE.py|NAME", "Apply this file's rules, or this built-in rule, first.")
 settings = click.option(
@@ -65,6 +93,7 @@ settings = click.option(
 request = _together(
     target,
     fixed_inputs,
+    _conversions,
     click.option("--opset", type=int, help="Write the result at this opset."),
     rules,
     several("--disable", arguments.read_names, "RULE", "Do not use this rule."),

@@ -11,17 +11,28 @@ from typing import Any
 
 import onnx
 
+from ..ir.free_sizes import dimension_names
 from ..ir.inputs import declared_sizes
 from ..protos.files import MODEL_SUFFIXES, ModelFile, in_real_folder
 from ..protos.scopes import fed_inputs
 from ..protos.versions import OLDEST_OPSET
 from ..support.tables import Table, read_toml
-from .arguments import read_number, read_shapes, read_sizes, read_values
+from ..workflows.converting import InputOptions, images_of, read_flag, read_layout, read_type
+from .arguments import (
+    by_input,
+    read_dims,
+    read_flagged,
+    read_number,
+    read_numbers,
+    read_shapes,
+    read_sizes,
+    read_values,
+)
 
 FORMAT = 1
 
 _OPTIONS = """target input-shapes input-shape input-values input-value opset rename rules disable allow-approximate
-    min-cosine tolerance output""".split()
+    min-cosine tolerance output dims dim cores input-type input-layout reverse-channels input-mean input-std""".split()
 _STEM = "{stem}"
 
 
@@ -36,14 +47,14 @@ class Settings:
         self._folder, self._sections, self._excluded = folder, sections, excluded
 
     def options_for(self, file: ModelFile, given: Mapping[str, Any], path: Path | None = None) -> dict[str, Any]:
-        """The settings for the file, or for one at `path`, under what is `given`."""
-        options = _concerning(file.proto, self.written_for(path or file.path or Path()))
+        """The settings for the file, or for one at `path`, under what is `given`. Only a split is given `cores`."""
+        options = _concerning(file.proto, self.written_for(path or file.path or Path()), is_split="cores" in given)
         for key, value in given.items():
             if isinstance(value, dict) and "" not in (*value, *options.get(key, ())):
                 value = {**options.get(key, {}), **value}
             elif key in ("rules", "disable"):
                 value = [*options.get(key, ()), *value]
-            options[key] = value if value or isinstance(value, float) else options.get(key, value)
+            options[key] = value if value or type(value) in (int, float) else options.get(key, value)
         return options
 
     def written_for(self, model: Path) -> dict[str, Any]:
@@ -85,14 +96,23 @@ class Settings:
         return None
 
 
-def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any]) -> dict[str, Any]:
+def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any], is_split: bool) -> dict[str, Any]:
     """Settings cover many models, so the inputs and outputs that this one lacks, or has fixed, are left out."""
     fed, outputs = fed_inputs(proto), [value.name for value in proto.graph.output]
     free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
-    kept = {key: value for key, value in options.items() if key != "output"}
-    for key, names in {"input_shapes": free, "input_values": list(fed), "rename": [*fed, *outputs]}.items():
-        kept[key] = {name: item for name, item in kept.get(key, {}).items() if name in names or (names and not name)}
-    return kept
+    inner = [name for node in proto.graph.node for name in node.output] if is_split else []
+    declared = [dim.dim_param for x in proto.graph.value_info if is_split for dim in x.type.tensor_type.shape.dim]
+    unnamed = [""] * (len(images_of(proto)) == 1)
+    concerned = {
+        "input_shapes": [*free, *[""] * bool(free), *inner],
+        "input_values": [*fed, *[""] * bool(fed)],
+        "rename": [*fed, *outputs, ""],
+        "dims": [*dimension_names(proto), *declared],
+        **dict.fromkeys(InputOptions.__annotations__, (*fed, *unnamed)),
+        "input_type": [*fed, *unnamed, *[""] * (len(fed) == 1)],
+    }
+    kept = {key: value for key, value in options.items() if key != "output" and (is_split or key != "cores")}
+    return kept | {key: {k: v for k, v in kept.get(key, {}).items() if k in names} for key, names in concerned.items()}
 
 
 def find_settings() -> Settings:
@@ -146,8 +166,29 @@ def _options(table: Table) -> dict[str, Any]:
         "output": _template(table),
         "input_shapes": _by_input(table, "input-shape", read_shapes, lambda s: read_sizes(str(s))),
         "input_values": _by_input(table, "input-value", read_values, lambda value: value),
+        "dims": _by_input(table, "dim", read_dims, lambda size: read_dims([f"size={size}"])["size"]),
+        "cores": table.number("cores", 1),
+        "input_type": _by_input(table, "input-type", by_input(read_type), read_type),
+        "input_layout": _by_input(table, "input-layout", by_input(read_layout), read_layout),
+        "reverse_channels": _by_input(table, "reverse-channels", _names_or_truth, read_flag),
+        "input_mean": _by_input(table, "input-mean", _numbers, lambda given: read_numbers(_unquoted(given))),
+        "input_std": _by_input(table, "input-std", _numbers, lambda given: read_numbers(_unquoted(given))),
     }
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _unquoted(given: object) -> str:
+    return ",".join(map(str, given)) if isinstance(given, list) else str(given)
+
+
+def _numbers(texts: Iterable[str]) -> dict[str, Any]:
+    """Several texts without names are the numbers of one input."""
+    named = [text for text in texts if re.search("[:=]", text)]
+    return by_input(read_numbers)([*named, *filter(None, [",".join(text for text in texts if text not in named)])])
+
+
+def _names_or_truth(texts: Iterable[str]) -> dict[str, Any]:
+    return read_flagged("" if text.lower() == "true" else text for text in texts if text.lower() != "false")
 
 
 def _share(table: Table, key: str) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -10,7 +11,7 @@ import onnx
 
 from ..analysis.folding import is_foldable
 from ..ir.amending import Amended, amend
-from ..ir.graph import Graph
+from ..ir.graph import Graph, nodes_behind
 from ..ir.model import FixedInputs, Model
 from ..language.library import builtin_rules
 from ..language.rewriting import Rule, Step
@@ -18,18 +19,23 @@ from ..language.rule_set import RuleSet
 from ..protos.files import ModelFile
 from ..protos.saving import fits_one_file
 from ..protos.versions import default_opset, oldest_ir
+from ..support.errors import Declined
 from ..support.reports import Blocker
 from ..targets.cost import arithmetic
 from ..targets.target import Effect, Scope, Target
 from .checking import amendment_blocker, find_blockers
+from .cuts import ancestors
 from .editing import Pass
 from .job import CHEAPENING, FOR_SPEED, MOVING, NO_LIBERTY, Job, Liberty
+from .legalizer import CIRCLE
 from .pipeline import Pipeline
 from .placement import placement
 from .quantized.running import run_lifted
 from .request import ANY_BACKEND, Request
 
 LAST_RESORT = " Export the model without it, or add a rule with --rules."
+
+CONVERTING = "convert_input"  # Reports name this like a rule.
 
 _WORTH_SAVING = 0.15  # A share of the whole model's cost.
 
@@ -76,8 +82,9 @@ def start(file: ModelFile, request: Request, amended: Amended | None = None) -> 
     amended = amended or amend(file.proto)
     staged = [*filter(request.is_staged, request.steps), *builtin_rules()]
     rules = [step for step in staged if isinstance(step, Rule) and request.allows(step)]
-    model = Model(amended.proto, request.fixed)
-    return Job(model, None, request.observe, rules=rules, disabled=request.disabled, notices=amended.notices)
+    job = Job(Model(amended.proto, request.fixed), None, request.observe, rules=rules, disabled=request.disabled)
+    job.notices, job.prelude = amended.notices, CONVERTING if file.original else ""
+    return job
 
 
 def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties: Liberty = NO_LIBERTY) -> Outcome:
@@ -96,6 +103,7 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         is_asked
         or job.applied
         or Liberty.LIFTING in liberties
+        or file.original
         or request.fixed.shapes
         or request.fixed.values
         or is_restamped
@@ -103,24 +111,29 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     is_asked = is_asked or bool(amended.notices or (request.target and amended.is_obsolete))
     as_read = model if request.fixed.weights == target.ignores_overrides else None
     is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
+    is_needed = is_needed or (target.is_backend and _has_input_steps(job, target))
     job.moves = target.without_the_cpu is not None and MOVING not in request.disabled
     before = None if is_needed else _Standing.of(model.graph, target, job)
     if before and not before.leaves_hope:
         model.frozen.clear()
         return Outcome(job, request.fixed, None)
-    model.wants_oldest_versions = bool(request.opset or target.max_ir)
+    model.wants_oldest_versions = bool(request.opset or target.max_ir or target.prefers_old_ir)
     binding, job.liberties, job.gives_up = target.for_model(model.interface()), liberties, request.gives_up
     job.target = (job.moves and binding.without_the_cpu) or binding
     if Liberty.LIFTING in liberties:
         run_lifted(job, own_rules, request, lambda graph: _apply_in_all_scopes(job, graph, steps))
     else:
         pipeline = Pipeline(job, binding, own_rules, request.opset)
+        if not request.target:
+            pipeline.fold_input_steps(model.graph)
         pipeline.run(model.graph) if request.target else pipeline.keep_to_opset(model.graph)
     is_in_vain = before and not (
         job.tidied_by & FOR_SPEED and _Standing.of(model.graph, target, job).is_better_than(before)
     )
     if is_in_vain or (job.blockers and (job.moves or before)):
         return attempt(file, replace(request, disabled=request.disabled | FOR_SPEED), is_asked, liberties)
+    if job.blockers and (folded := job.tidied_by.intersection(x.name for x in job.rules if x.stage == "inputs")):
+        return attempt(file, replace(request, disabled=request.disabled | folded), is_asked, liberties)
     if job.blockers:
         may_help = job.wishes not in liberties and not has_node_without_rule(job)
         hasty = replace(request, gives_up=True)
@@ -148,6 +161,18 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     return Outcome(job, request.fixed, proto)
 
 
+def _has_input_steps(job: Job, target: Target) -> bool:
+    """Whether the first layer can take in some of the steps before it. The job is left as it is."""
+    graph, rules = job.model.graph, job.rules_of("inputs")
+    with replace(job, target=target).building(graph):
+        for node in graph:
+            for rule in rules.rooted_at(node.op):
+                with suppress(Declined):
+                    if len(nodes_behind(rule.apply(node))) < sum(x.op != "Constant" for x in ancestors(node.outputs)):
+                        return True
+    return False
+
+
 def has_node_without_rule(job: Job) -> bool:
     """Whether an operator is in the way that the target lacks, and that no rule so much as mentions."""
     calls = (call for rule in (*job.rules, *builtin_rules()) for call in (rule.pattern, *rule.pattern.inner_calls))
@@ -161,7 +186,7 @@ def _stamp(proto: onnx.ModelProto) -> tuple[int | None, int]:
 
 def _advised(blocker: Blocker, advice: Mapping[tuple[str, str], str]) -> Blocker:
     why = advice.get((blocker.origin, blocker.output))
-    cause = f"No rule mends it here: {why}." if why else "No rule mends it."
+    cause = f"No rule mends it here: {why}." if why and not why.startswith(CIRCLE) else "No rule mends it."
     return replace(blocker, advice=blocker.advice or cause + LAST_RESORT)
 
 

@@ -22,6 +22,7 @@ from ..protos.versions import default_opset
 from ..support.errors import Declined
 from ..support.progress import counted
 from ..support.reports import Blocker
+from ..targets.details import detail_of, form_of
 from ..targets.target import Effect, Evidence, Limit, Scope, Target, always
 
 IN_FLOATS = Limit(
@@ -121,9 +122,9 @@ def _is_folded(node: Node, graph: Graph, where: Callable[[Node], bool] = always)
 
 def node_blocker(limit: Limit, node: Node) -> Blocker:
     blocker = _blocker(limit, node.written_op, node.output, node.name)
-    return replace(blocker, node=blocker.node or node.origin, origin=node.origin)
+    return replace(blocker, node=blocker.node or node.origin, origin=node.origin, detail=detail_of(limit, node))
 
 
 def _blocker(limit: Limit, op: str, value: Value | None = None, name: str = "") -> Blocker:
-    output = value.name if value else ""
-    return Blocker(name or output, op, output, limit.name, limit.reason, str(limit.effect), str(limit.evidence))
+    output, verdict = value.name if value else "", (limit.reason, str(limit.effect), str(limit.evidence))
+    return Blocker(name or output, op, output, limit.name, *verdict, detail=f"it is {form_of(value)}" if value else "")

@@ -13,35 +13,17 @@ import onnx
 from ..analysis.quantization import DEQUANTIZE, QUANTIZE, count_steps, float_steps
 from ..ir.amending import amend
 from ..ir.inference import TypeConflict
-from ..ir.inputs import batch_of_one, describe_free_inputs
+from ..ir.inputs import batch_of_one
 from ..ir.model import FixedInputs, read_graph
-from ..language.library import builtin_rules
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
 from ..support.errors import BuiltinRuleError, Declined
-from ..support.reports import Blocker, some_of
-from ..targets.target import Effect, Evidence
-from .attempt import LAST_RESORT, Outcome, attempt, has_node_without_rule
-from .checking import IN_FLOATS
+from ..support.reports import some_of
+from .attempt import Outcome, attempt
 from .job import Liberty
 from .request import ANY_BACKEND, Request
 from .retyping import Retyping, retyped, retypings
-
-
-def fit(file: ModelFile, request: Request) -> Outcome:
-    """The first attempt that fits, or else the last, with hints at the options that would help."""
-    for outcome in attempts(file, request, in_full=False):
-        if not outcome.blockers:
-            return outcome
-    if outcome.job.gives_up and outcome.job.is_lost:
-        *_, outcome = attempts(file, request)
-    if offered := list(hints(file, request, outcome)):
-        outcome.blockers = [
-            *(replace(b, advice=b.advice.removesuffix(LAST_RESORT)) for b in outcome.blockers),
-            *offered,
-        ]
-    return outcome
 
 
 def attempts(file: ModelFile, request: Request, in_full: bool = True) -> Iterator[Outcome]:
@@ -74,7 +56,8 @@ def _attempts_at_fixing(
                 raise
             return  # The model does not run on a batch of 1.
         if retyping:
-            outcome.job.record([retyping])
+            outcome.job.applied[retyping.name], outcome.job.prelude = 1, retyping.name
+            outcome.job.exactness = max(outcome.job.exactness, retyping.exactness)
             if not retyping.keeps_interface:
                 outcome.job.notices.append("All float inputs and outputs are now float32. Feed and read them as such.")
         if frozen := outcome.job.model.frozen:
@@ -132,34 +115,5 @@ def _concessions(proto: onnx.ModelProto, request: Request) -> Iterator[tuple[Fix
         yield (fixed := replace(fixed, weights=True)), ""
     if batched := batch_of_one(proto, fixed):
         names = ", ".join(map(repr, batched))
-        notice = f"The free first axis of {names} became 1. For another batch size, pass --input-shape."
+        notice = f"The free first axis of {names} became 1. For another batch size, pass --dim or --input-shape."
         yield replace(fixed, shapes={**fixed.shapes, **batched}), notice
-
-
-def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:
-    def hint(name: str, reason: str, advice: str) -> Blocker:
-        return Blocker("", "model", "", name, reason, str(Effect.UNTESTED), str(Evidence.INFERRED), advice)
-
-    if free := describe_free_inputs(outcome.job.model):
-        yield hint(
-            "free_dimensions", "Some dimensions are free, which rules out most rewrites.", f"Fix them with {free}."
-        )
-    if has_node_without_rule(outcome.job):
-        return
-    blocked = {blocker.op for blocker in outcome.blockers}
-    has_rule = any(rule.exactness > request.weakest and blocked & {*rule.pattern.operators} for rule in builtin_rules())
-    has_rule = has_rule or any(blocker.limit == IN_FLOATS.name for blocker in outcome.blockers)
-    if has_rule or any(retyping.exactness > request.weakest for retyping in retypings(file.proto)):
-        bolder = attempts(file, replace(request, weakest=Exactness.APPROXIMATE))
-        if not any(len(other.blockers) < len(outcome.blockers) for other in bolder):
-            return
-        if request.target and request.target.quantized:
-            yield hint("quantization", "New tensors have to be rounded too.", "--allow-approximate allows that.")
-        elif has_rule and is_quantized(file.proto):
-            reason = "In floats, a quantized value may end a step away, which later layers can magnify."
-            yield hint("quantization", reason, "With --allow-approximate, it is computed in floats anyway.")
-        elif has_rule:
-            yield hint("approximation", "Some nodes have only an approximate rule.", "--allow-approximate allows it.")
-        else:
-            reason = "The target lacks a float type that the model uses."
-            yield hint("float_types", reason, "With --allow-approximate, that becomes float32.")

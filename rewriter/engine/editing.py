@@ -69,7 +69,7 @@ class GraphEditor:
         """Puts in what the node stands for: its value, its body or its twin. That counts as the model's own."""
         if not is_needed_identity(node, results):
             self._graph.replace(node, results)
-            self._job.record([self._step] * (node.op != "Constant"))
+            self._job.record([self._step] * (node.op != "Constant"), node)
 
     def expand(self, node: Node) -> bool:
         """Applies a rule of the stage "expand", if the target refuses the node and there is one."""
@@ -86,11 +86,12 @@ class GraphEditor:
     def interpose(self, node: Node, readers: Sequence[Node], keep_if: Callable[[Value], bool]) -> bool:
         """Has some readers of the node's input read its output instead. That is undone unless `keep_if(output)`."""
         graph, value = self._graph, node.inputs[0]
+        node.origin = readers[0].origin if len(readers) == 1 else ""
         graph.insert(node, before=readers[0] if len(readers) == 1 else next(iter(graph), None))
         for reader in readers:
             graph.redirect_reader(reader, value, node.output)
         if is_kept := keep_if(node.output):
-            self._job.record([self._step])
+            self._job.record([self._step], node)
         else:
             for reader in readers:
                 graph.redirect_reader(reader, node.output, value)
@@ -99,15 +100,16 @@ class GraphEditor:
 
     def append_to_output(self, node: Node) -> None:
         """Has the node's output be the graph's, in the place of the node's input."""
+        node.origin = source.origin if (source := node.inputs[0].producer) else ""
         self._graph.insert(node)
         self._graph.hand_over_output(node.inputs[0], node.output)
-        self._job.record([self._step])
+        self._job.record([self._step], node)
 
     def unshare(self, constant: Value, reader: Node) -> None:
         """Gives each use by that reader a copy of its own."""
         while constant in reader.inputs:
             self._graph.rewire(reader, reader.inputs.index(constant), Value.of(constant.data))
-        self._job.record([self._step])
+        self._job.record([self._step], reader)
 
     def notice(self, text: str) -> None:
         self._job.notices.append(text)

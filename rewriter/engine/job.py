@@ -25,7 +25,6 @@ from ..support.errors import Declined, Inapplicable, RuleError
 from ..support.progress import counted
 from ..support.reports import Blocker
 from ..targets.target import Target
-from .retyping import Retyping
 
 MAX_RULE_DEPTH = 48  # Rules applied to the results of rules, and so on.
 MOVING, CHEAPENING = "move_off_the_cpu", "replace_by_cheaper"
@@ -33,6 +32,7 @@ FOR_SPEED = frozenset([MOVING, CHEAPENING])  # Reports and --disable name these 
 REQUANTIZING = "round_new_tensors"  # And this.
 MAX_GRAPH_NODES = 1_000_000  # After inlining and unrolling.
 _MOST_STUCK = 50
+_OPTIONAL = ("inputs", "tidy")
 
 Observer: TypeAlias = Callable[[Step, Node, Results], None]  # Sees each application of a rule.
 
@@ -54,6 +54,8 @@ class Job:
     target: Target | None
     observe: Observer = lambda *_: None
     applied: Counter[str] = field(default_factory=Counter)
+    history: dict[str, dict[str, None]] = field(default_factory=dict)  # By origin: the rules that were applied there.
+    prelude: str = ""  # What was done to the model before it was read: a retyping, or the conversion of an input.
     exactness: Exactness = Exactness.EXACT
     rules: Sequence[Rule] = ()  # Those that may be used, each at its stage.
     disabled: frozenset[str] = frozenset()
@@ -82,15 +84,22 @@ class Job:
         precision = self.target.precision if self.target else Precision.FLOAT32
         return building(BuildContext(self.model, opset or graph.opset, fed, accept, limits, precision))
 
-    def record(self, rules: Iterable[Step | Retyping]) -> None:
+    def record(self, rules: Iterable[Step], node: Node) -> None:
         for rule in rules:
-            self.applied[rule.name] += 1
+            self.count(rule.name, node)
             self.exactness = max(self.exactness, rule.exactness)
+
+    def count(self, name: str, node: Node) -> None:
+        self.applied[name] += 1
+        self.trace(name, node)
+
+    def trace(self, name: str, node: Node) -> None:
+        self.history.setdefault(node.origin, {})[name] = None
 
     @property
     def tidied_by(self) -> frozenset[str]:
         """What was applied only to make the model faster."""
-        return FOR_SPEED.union(rule.name for rule in self.rules if rule.stage == "tidy").intersection(self.applied)
+        return FOR_SPEED.union(rule.name for rule in self.rules if rule.stage in _OPTIONAL).intersection(self.applied)
 
     @cached_property
     def expansions(self) -> RuleSet:
@@ -146,6 +155,7 @@ class Job:
             raise RuleError(f"rules {' -> '.join(cycle)} keep rewriting their own result at {describe(first)}")
         for root, results in found.items():
             self.observe(step, root, results)
+            self.trace(step.name, root)
         shared = nodes_behind(value for results in found.values() for value in results) if len(found) > 1 else []
         for node in shared:
             graph.insert(node, first)
@@ -153,7 +163,7 @@ class Job:
         for root, results in found.items():
             for added in graph.replace(root, results) if root.graph else ():
                 added.lineage = lineage
-        self.record([step])
+        self.record([step], first)
 
 
 def _no_limits(node: Node) -> set[str]:

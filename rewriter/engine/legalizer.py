@@ -31,6 +31,7 @@ from ..targets.forms import keeps_values
 from ..targets.target import Limit, Scope, Target
 from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, Liberty, is_needed_identity
 
+CIRCLE = "the rules go in a circle"  # How that reason begins. It tells a user nothing.
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
 _MAX_PRICED_NODES, _MAX_MOVED_NODES = 400, 4000
 _NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken to be quicker there than on the CPU.
@@ -187,7 +188,8 @@ class Legalizer:
             return False
         node.is_verbatim = False
         node.is_verbatim = self._target.refusal(node) is not None
-        self._job.applied.update([] if node.is_verbatim else ["spell_out_defaults"])
+        if not node.is_verbatim:
+            self._job.count("spell_out_defaults", node)
         return not node.is_verbatim
 
     def _leave_out_defaults(self, node: Node) -> bool:
@@ -198,7 +200,8 @@ class Legalizer:
         node.source, node.is_verbatim = without_defaults(written, node.opset), True
         if is_in_vain := bool(self._target.refusal(node)):
             node.source, node.is_verbatim = before
-        self._job.applied.update([] if is_in_vain else ["leave_out_defaults"])
+        else:
+            self._job.count("leave_out_defaults", node)
         return not is_in_vain
 
     def _begin(self, node: Node, budget: int) -> None:
@@ -211,7 +214,7 @@ class Legalizer:
         for added in graph.replace(node, results):
             added.lineage = (*node.lineage, node.op)
             self._added += 1
-        self._job.record(self._used)
+        self._job.record(self._used, node)
 
     def _replace(self, node: Node, graph: Graph) -> None:
         self._begin(node, MAX_NODES)
@@ -258,7 +261,7 @@ class Legalizer:
         key = fingerprint(node)
         if key in self._open or len(self._open) >= MAX_RULE_DEPTH:
             first = list(self._open).index(key) if key in self._open else 0
-            raise Declined(f"the rules go in a circle: {' -> '.join(list(self._open.values())[first:])}")
+            raise Declined(f"{CIRCLE}: {' -> '.join(list(self._open.values())[first:])}")
         depth, reason = self._dead_ends.get(key, (MAX_RULE_DEPTH, ""))
         if self._failures > _PATIENCE and depth <= len(self._open):
             raise Declined(reason)
@@ -272,7 +275,7 @@ class Legalizer:
             elif is_fallback and self._is_worth_a_rival(node, best := min(found, key=_BY_COST)):
                 found += [x for x in self._short_attempts(node, key, list(rules)) if x.cost < _CLEARLY * best.cost]
         if not found:
-            reason = min(filter(None, reasons), key=lambda reason: "circle" in reason, default="")
+            reason = min(filter(None, reasons), key=lambda reason: reason.startswith(CIRCLE), default="")
             self._dead_ends[key], self._failures = (len(self._open), reason), self._failures + 1
             raise Declined(reason)
         best = min(found, key=_BY_COST)
@@ -299,7 +302,7 @@ class Legalizer:
         found, outer, rounds = [], self._used, Counter(name for name, _ in groupby(self._open.values()))
         for rule in (rule for rule in rules if has_outline(rule.pattern, node)):
             if rounds[rule.name] >= _MAX_ROUNDS:  # A circle in which the shapes change each time.
-                reasons.append(f"the rules go in a circle: {' -> '.join(dict.fromkeys(self._open.values()))}")
+                reasons.append(f"{CIRCLE}: {' -> '.join(dict.fromkeys(self._open.values()))}")
                 continue
             self._open[key], self._used, start = rule.name, [rule], next_serial()
             try:

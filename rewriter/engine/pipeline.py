@@ -57,9 +57,11 @@ class Pipeline:
         graph.opset = self._opset = self._opset or self._choose_opset(graph)
         for node in sweep(graph):
             move(node, graph.opset)
+        self.fold_input_steps(graph)
         job.apply_everywhere(graph, self._preparations, where=self._is_called_for)
         # A model that only gets another stamp, or another opset, is otherwise left as its author made it.
         tidies = self._cheapen(graph) or (self._target.is_backend and any(map(job.is_refused, graph)))
+        self.fold_input_steps(graph)  # A Focus stem may have become a Conv.
         if tidies:
             job.apply_everywhere(graph, job.rules_of("tidy"), keep_legal=True)
         self._give_outputs_a_node(graph)
@@ -80,6 +82,10 @@ class Pipeline:
         if graph is job.model.graph and "inline_functions" not in job.disabled:
             job.model.functions.clear()
         return self._is_legal(graph)
+
+    def fold_input_steps(self, graph: Graph) -> None:
+        if graph is self._job.model.graph and (self._target.is_backend or self._job.prelude):
+            self._job.apply_everywhere(graph, self._job.rules_of("inputs"))
 
     def keep_to_opset(self, graph: Graph) -> bool:
         """With no target, all that has to be lowered is what a rule built and the model's opset lacks."""
@@ -105,6 +111,7 @@ class Pipeline:
                 infer(node := Node("Identity", [value], [Value()], {}, graph.opset))
                 graph.insert(node)
                 graph.hand_over_output(value, node.output)
+                self._job.trace("give_output_a_node", node)
 
     def _is_legal(self, graph: Graph) -> bool:
         blockers = list(refused_nodes(graph, self._target, False, with_subgraphs=False)) if self._job.advice else []

@@ -31,6 +31,8 @@ class Request:
     weakest: Exactness = Exactness.ROUNDING
     observe: Observer = lambda *_: None
     target_source: str = ""  # As the user named it.
+    options: Sequence[str] = ()  # The other words with which a command asks the same.
+    notices: Sequence[str] = ()  # On what followed from them.
     backend_steps: Sequence[Step] = ()  # Those that the target's backend brings.
     calibrate: Calibrate | None = None  # For the scales of new tensors in a quantized model.
     min_cosine: float | None = None  # These two are what verification asks, in place of its default.

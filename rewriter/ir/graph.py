@@ -58,6 +58,7 @@ class Value(Variable):
         self.other_type: onnx.TypeProto | None = None  # Set for what is not a tensor.
         self.stored: onnx.TensorProto | onnx.SparseTensorProto | None = None  # The constant, as the file holds it.
         self.entries: Array | None = None  # The content of a small integer tensor; some of it may be Dims.
+        self.holds: np.dtype[Any] | None = None  # For an input that is fed only what this integer type holds.
         self.is_absent = self.is_constant = self.is_output = False
         self.uses = 0  # How many operands of live nodes this is.
         self.facts: dict[object, Any] = {}  # By the analysis that found each.
@@ -312,6 +313,7 @@ class Graph:
         self.outputs: list[Value] = []
         self.initializers: dict[Value, None] = {}  # Those of the source that are to be kept.
         self.captures: dict[str, Value] = {}  # In a subgraph: stand-ins for the outer values.
+        self.absorbed: dict[str, str] = {}  # For the origin of a node that is gone: that of the one it went with.
         self._ends = Node("", (), [Absent()], {}, opset)
 
     def __iter__(self) -> Iterator[Node]:
@@ -394,11 +396,12 @@ class Graph:
             self.initializers.pop(old, None)
 
     def remove_if_unread(self, node: Node) -> None:
-        pending = [node]
+        pending, heir = [node], node.origin
         while pending:
             node = pending.pop()
             if not node.graph or any(value.is_used for value in node.outputs):
                 continue
+            self.absorbed[node.origin] = heir
             node.before.after, node.after.before, node.graph = node.after, node.before, None
             for value in node.inputs:
                 value.uses -= 1

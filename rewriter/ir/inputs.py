@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import onnx
 from ..protos.schemas import numpy_type
 from ..protos.scopes import fed_inputs
 from ..support.errors import UsageError, suggest
-from ..support.programs import command_line
+from .amending import amend
+from .free_sizes import dimension_names, implied_sizes, with_dimensions
 from .graph import Array
 from .model import FixedInputs, Model
 
@@ -35,20 +37,36 @@ def find_input(proto: onnx.ModelProto, name: str) -> onnx.ValueInfoProto:
 
 
 def read_fixed_inputs(
-    proto: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None, values: Mapping[str, Any] | None
+    proto: onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None,
+    values: Mapping[str, Any] | None,
+    dims: Mapping[str, int] | None = None,
 ) -> FixedInputs:
-    """Leaves out shapes that the model has already."""
+    """Leaves out shapes that the model has already. Dimensions that follow from the `dims` are fixed too."""
     pinned_shapes = {}
     for name, shape in (shapes or {}).items():
         declared = find_input(proto, name)
-        sizes = _checked_shape(declared, shape)
+        sizes = checked_shape(declared, shape)
         if declared_sizes(declared.type.tensor_type) != list(sizes):
             pinned_shapes[declared.name] = sizes
     inputs = {name: find_input(proto, name) for name in values or {}}
-    return FixedInputs(pinned_shapes, {inputs[n].name: checked_value(inputs[n], v) for n, v in (values or {}).items()})
+    fixed = FixedInputs(pinned_shapes, {inputs[n].name: checked_value(inputs[n], v) for n, v in (values or {}).items()})
+    if not dims:
+        return fixed
+    given = {name: checked_size(name, size, dimension_names(proto)) for name, size in dims.items()}
+    return with_dimensions(proto, fixed, given | implied_sizes(amend(proto).proto, fixed, given))
 
 
-def _checked_shape(declared: onnx.ValueInfoProto, shape: Sequence[int]) -> tuple[int, ...]:
+def checked_size(name: str, size: Any, names: Sequence[str], holder: str = "input") -> int:
+    if name not in names:
+        known = f"; it has {', '.join(map(repr, names))}" if names else "; none has a name, so use --input-shape"
+        raise UsageError(f"no {holder} has a dimension {name!r}{suggest(name, names) or known}")
+    if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
+        raise UsageError(f"the dimension {name!r} must be a whole number from 1 on, not {size!r}")
+    return int(size)
+
+
+def checked_shape(declared: onnx.ValueInfoProto, shape: Sequence[int]) -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
@@ -81,7 +99,7 @@ def checked_value(declared: onnx.ValueInfoProto, value: Any) -> Array:
     if sizes and data.size == 1 and set(sizes) <= {1, None}:
         data = data.reshape([1] * len(sizes))
     if data.size:
-        _checked_shape(declared, data.shape)
+        checked_shape(declared, data.shape)
     return data
 
 
@@ -89,18 +107,8 @@ def batch_of_one(proto: onnx.ModelProto, fixed: FixedInputs) -> dict[str, list[i
     """Shapes that set each first axis that is still free to 1."""
     model = Model(onnx.ModelProto(graph=onnx.GraphProto(input=proto.graph.input)), FixedInputs(fixed.shapes))
     return {
-        value.name: [1, *[None] * (value.rank - 1)]
+        value.name: [1, *(fixed.shapes.get(value.name) or [None] * value.rank)[1:]]
         for value in model.inputs
         if value.name in fed_inputs(proto) and value.name not in fixed.values
         if value.known_shape and not isinstance(value.shape[0], int)
     }
-
-
-def describe_free_inputs(model: Model) -> str:
-    """The options that would fix every free dimension, with a placeholder for each."""
-    options = []
-    for value in model.inputs:
-        if not value.is_static and not value.other_type:
-            sizes = ["SIZE" if "?" in str(size) else str(size).upper() for size in value.known_shape or ["SIZES"]]
-            options.append(command_line(["--input-shape", f"{value.name}:{','.join(sizes)}"]))
-    return " ".join(options)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 
+from ..protos.conversions import integers_in
 from ..protos.schemas import attribute_value, signature
 from ..protos.scopes import captured_names, in_running_order
 from ..support.errors import InvalidModelError
@@ -28,6 +29,7 @@ def open_graph(proto: onnx.GraphProto, opset: int, symbols: Mapping[str, Size], 
     graph.inputs = list(inputs.values())
     for declared in proto.input:
         learn_type(inputs[declared.name], declared.type, symbols)
+        inputs[declared.name].holds = integers_in(declared) if declared.doc_string else None
     stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {t.name: t for t in proto.initializer}
     stored |= {tensor.values.name: tensor for tensor in proto.sparse_initializer}
     for name, tensor in stored.items():

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ..protos.copying import copy_fields
 from ..protos.schemas import onnx_type
-from ..protos.scopes import Names, rename_captures
+from ..protos.scopes import Names, first_output, rename_captures
 from .graph import Graph, Node, Value
 from .spelling import spell, written_inputs
 
 _GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+_NOT_PLAIN, _MAX_NAME = re.compile(r"[^\w./-]", re.ASCII), 160
 _NODE_CONTENT = ("op_type", "domain", "overload", "input", "output", "attribute")
 
 
@@ -28,20 +30,25 @@ def write_graph(graph: Graph, names: Names, proto: onnx.GraphProto) -> None:
     given = {*graph.inputs, *graph.captures.values()}
     constants: dict[Value, None] = {}
     node_names: set[str] = set()
+    scopes = {first_output(node): node.name for node in graph.source.node}
     for node in graph:
+        if node.name in node_names or not (node.name or node.is_verbatim):
+            scope = scopes.get(node.origin) or node.origin
+            node.name = names.like(_plain(f"{scope}/{node.op}" if scope else node.op))
+        node_names.update([node.name] if node.name else ())
         for value in _write_node(node, names, proto.node.add()):
             if value.is_constant and not value.producer and value not in given:
                 constants[value] = None
-        written = proto.node[-1]
-        if written.name in node_names or not (written.name or node.is_verbatim):
-            written.name = names.fresh(written.op_type)
-        if written.name:
-            node_names.add(written.name)
     # An initializer that has become an attribute is not written, and one that nothing ever read is.
     kept = [v for v in graph.initializers if v in constants or v in given or v.is_output or not v.uses]
     for value in (constants := dict.fromkeys([*kept, *constants])):
         _write_constant(value, proto)
     _write_declarations(graph, constants, proto)
+
+
+def _plain(name: str) -> str:
+    """Backends take a tensor's name for an identifier, in a text file or in a buffer of 256 bytes."""
+    return _NOT_PLAIN.sub("_", name[-_MAX_NAME:])
 
 
 def _write_node(node: Node, names: Names, proto: onnx.NodeProto) -> list[Value]:
@@ -50,10 +57,10 @@ def _write_node(node: Node, names: Names, proto: onnx.NodeProto) -> list[Value]:
     def named(values: list[Value], stem: str) -> list[str]:
         for value in values:
             if not value.name and not value.is_absent:
-                value.name = names.fresh(stem)
+                value.name = names.like(f"{_plain(node.name or node.op)}_{stem}")
         return [value.name for value in values]
 
-    outputs = named(node.outputs, f"{node.op}_output")
+    outputs = named(node.outputs, "output")
     if node.source and node.is_verbatim:
         inputs = written_inputs(node)
         proto.CopyFrom(node.source)
@@ -109,3 +116,30 @@ def _declare(value: Value, declared: onnx.ValueInfoProto, proto: onnx.ValueInfoP
             dim.dim_value = size
         elif dim.HasField("dim_value") and dim.dim_value <= 0:
             dim.ClearField("dim_value")
+
+
+def declare_shapes(graph: Graph, proto: onnx.GraphProto) -> None:
+    """Adds the type and shape of each inner tensor to the graph as it was written, so that a viewer shows them."""
+    declared, disputed = {value.name for value in (*proto.value_info, *proto.output)}, set[Value]()
+    names = {dim.dim_param for value in proto.input for dim in value.type.tensor_type.shape.dim}
+    for node in graph:
+        if _has_disputed_shape(node) or (disputed and not disputed.isdisjoint(node.inputs)):
+            disputed.update(node.outputs)
+        for value in node.outputs if node.output not in disputed else ():
+            if value.known_dtype is not None and value.known_shape is not None and value.name not in declared:
+                sizes = [x if isinstance(x, int) else str(x) if str(x) in names else None for x in value.shape]
+                proto.value_info.append(helper.make_tensor_value_info(value.name, onnx_type(value.dtype), sizes))
+
+
+def _has_disputed_shape(node: Node) -> bool:
+    """Whether releases of ONNX infer different ones. A backend may refuse a file that states another."""
+    if node.attrs.get("ceil_mode") and node.output.known_shape and node.inputs[0].known_shape:
+        starts = zip(node.output.shape[2:], node["strides"], node["pads"], node.inputs[0].shape[2:], strict=False)
+        spans = [(size - 1) * step + 1 for size, step in zip(node["kernel_shape"], node["dilations"], strict=True)]
+        return not node.output.is_static or any(
+            (count - 1) * stride + span < size + before + after
+            for (count, stride, before, size), span, after in zip(
+                starts, spans, node["pads"][len(spans) :], strict=True
+            )
+        )
+    return bool(node.attrs.get("output_shape") or node.attrs.get("ceil_mode"))

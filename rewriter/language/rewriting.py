@@ -32,10 +32,11 @@ from .pattern import Call, check_against_schemas, parse_pattern
 # expand:   first of all, on a refused fused or quantized node, of whose results little is known until then.
 # simplify: wherever it matches, before and after lowering.
 # prepare:  before lowering, on or just behind a refused node, while its neighbours are still as exported.
+# inputs:   on the steps between an input and the first layer, even in a model that fits.
 # lower:    on a refused node, in competition with the others.
 # fallback: on a refused node that no other rule can lower.
 # tidy:     before and after lowering, if anything has to be lowered, wherever the result is legal.
-Stage: TypeAlias = Literal["expand", "simplify", "prepare", "lower", "fallback", "tidy"]
+Stage: TypeAlias = Literal["expand", "simplify", "prepare", "inputs", "lower", "fallback", "tidy"]
 
 
 class Exactness(IntEnum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -55,6 +55,7 @@ class ModelFile:
     proto: onnx.ModelProto
     path: Path | None = None
     data_files: frozenset[Path] = frozenset()  # Those that hold its external data.
+    original: onnx.ModelProto | None = None  # As it was read, if `proto` has inputs that were converted since.
 
     @property
     def has_external_data(self) -> bool:
@@ -63,6 +64,10 @@ class ModelFile:
     @property
     def files(self) -> frozenset[Path]:
         return self.data_files | ({self.path.resolve()} if self.path else set())
+
+    @property
+    def as_read(self) -> ModelFile:
+        return replace(self, proto=self.original, original=None) if self.original else self
 
     @property
     def label(self) -> str:

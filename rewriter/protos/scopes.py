@@ -16,6 +16,15 @@ def qualified_name(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
+def first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output[:]), "")
+
+
+def label(node: onnx.NodeProto) -> str:
+    """What reports call it."""
+    return node.name or first_output(node)
+
+
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     found: list[onnx.GraphProto] = []
     for attribute in node.attribute[:]:  # A slice is iterated twice as fast as protobuf's own container.
@@ -118,6 +127,13 @@ class Names:
         for scope in all_graphs(graph):
             self._taken |= defined_names(scope)
             self._taken.update(node.name for node in scope.node)
+
+    def like(self, name: str) -> str:
+        """That one, or with a number if it is taken."""
+        if name in self._taken:
+            return self.fresh(name)
+        self._taken.add(name)
+        return name
 
     def fresh(self, stem: str, but: Container[str] = ()) -> str:
         while True:

@@ -16,7 +16,9 @@ import numpy as np
 import onnx
 
 from ..ir.graph import Array
+from ..ir.inputs import declared_sizes
 from ..protos.saving import write_model
+from ..protos.schemas import numpy_type
 from ..protos.scopes import fed_inputs
 from ..targets.registry import find_runner
 from .feeds import Feed
@@ -62,6 +64,11 @@ class Backend(Host):
             return results
         return [list(map(_in_the_form_of, got, want)) for got, want in zip(results, wanted, strict=True)]
 
+    def results_as_declared(self, model: onnx.ModelProto, feeds: Sequence[Feed]) -> list[list[Array]]:
+        """Where nothing tells what is wanted but the model's own outputs."""
+        results = self.results(model, feeds, [[None] * len(model.graph.output)] * len(feeds))
+        return [list(map(_as_declared, got, model.graph.output)) for got in results]
+
     def run(self, model: onnx.ModelProto, feeds: Sequence[Feed], external: bool = False) -> list[list[Array]]:
         """The outputs for each feed, as the backend gives them. It loads the model once."""
         inputs, outputs = list(fed_inputs(model)), [value.name for value in model.graph.output]
@@ -76,6 +83,20 @@ class Backend(Host):
         if any(len(got) != len(outputs) for got in results):
             raise BackendFailure(f"it does not give the model's {len(outputs)} outputs")
         return results
+
+
+def _as_declared(result: Any, declared: onnx.ValueInfoProto) -> Any:
+    tensor = declared.type.tensor_type
+    if not tensor.elem_type:
+        return result
+    result, sizes = np.asarray(result), declared_sizes(tensor)
+    shape: Sequence[int] = result.shape
+    if sizes is not None and len(sizes) != result.ndim:
+        # Its axes are the declared ones, but for some of size 1. A free one is likeliest to be 1 in front.
+        long, free = [size for size in result.shape if size != 1], [at for at, size in enumerate(sizes) if size is None]
+        ones = free[: max(sum(size != 1 for size in sizes) - len(long), 0)]
+        shape = [1 if size == 1 or at in ones or not long else long.pop(0) for at, size in enumerate(sizes)]
+    return _in_the_form_of(result, np.broadcast_to(np.zeros((), numpy_type(tensor.elem_type)), shape))
 
 
 def _in_the_form_of(result: Any, wanted: Any) -> Any:

@@ -24,12 +24,15 @@ Feed: TypeAlias = dict[str, Array]
 FeedSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
-def read_feed(source: FeedSource, proto: onnx.ModelProto, fixed: FixedInputs) -> Feed:
+def read_feed(source: FeedSource, proto: onnx.ModelProto, fixed: FixedInputs, skips_others: bool = False) -> Feed:
+    """With `skips_others`, an array that is no input's is no error: a split lacks the inputs that nothing reads."""
     label = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
     arrays = source if isinstance(source, Mapping) else _read_archive(label)
     needed = [name for name in fed_inputs(proto) if name not in fixed.values]
     if len(needed) == 1 and list(arrays) == ["arr_0"]:  # As `np.savez(path, x)` names it.
         arrays = {needed[0]: arrays["arr_0"]}
+    if skips_others:
+        arrays = {name: value for name, value in arrays.items() if name in needed}
     try:
         feed = {name: checked_value(find_input(proto, name), value) for name, value in arrays.items()}
     except UsageError as error:

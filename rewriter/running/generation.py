@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
-from itertools import islice, permutations
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import onnx
 from ..analysis.infinities import Chance, chance_of_mask
 from ..analysis.rounding import must_be_exact
 from ..ir.dims import Dim, Size
+from ..ir.free_sizes import BROADCASTING, formulas
 from ..ir.graph import Array, Graph, Value
 from ..ir.model import FixedInputs, Model
 from ..protos.runtime import RuntimeRefusal
@@ -32,7 +33,6 @@ _GREY = 114 / 256  # What detectors pad their frames with.
 _MANY_ELEMENTS = 1 << 22  # Inputs that many free axes would make larger are tried last.
 _NAMED_SIZES_TRIED, _LARGEST_NAMED_SIZE = 4, 512
 _NAME_SIZES = frozenset("Expand Gather Reshape Slice Split Tile TopK".split())
-_BROADCAST = frozenset("Add And Div Equal Expand Greater Less Max Min Mod Mul Or Pow PRelu Sub Sum Where Xor".split())
 _PASS_INDICES_ON = frozenset("Cast Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split())
 _MAX_CHOICES = 1 << 22  # Rows of a table that generated indices cover.
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -118,7 +118,7 @@ class FeedMaker:
                 raise RuntimeRefusal(f"no value can be made up for the input {value.name!r}")
         self._is_static = all(value.is_static for value in self._inputs)
         self._forced = {} if self._is_static else _sizes_met(model.graph)
-        self._formulas = dict(_formulas(model))
+        self._formulas = formulas(model)
 
     def _filled(self, batch: int, *others: int) -> dict[str, tuple[int, ...]]:
         chosen = dict[Size, int]()
@@ -166,16 +166,20 @@ class FeedMaker:
         size = sum(np.prod(shapes[value.name], dtype=float) * value.dtype.itemsize for value in self._inputs)
         if size > MAX_FEED_BYTES:
             raise _too_large("the inputs take", size, MAX_FEED_BYTES)
-        drawn = {v.name: self._draw(v, tuple(shapes[v.name]), kind).astype(v.dtype) for v in self._inputs}
+        drawn = {v.name: self._draw(v, shapes, kind).astype(v.dtype) for v in self._inputs}
         return drawn | dict(self._fixed.values)
 
-    def _draw(self, value: Value, shape: tuple[int, ...], kind: Kind) -> Array:
-        if value.dtype.kind not in "iub":
+    def _draw(self, value: Value, shapes: Mapping[str, Sequence[int]], kind: Kind) -> Array:
+        shape = tuple(shapes[value.name])
+        if value.dtype.kind not in "iub" and value.holds is None:
             is_ordinary = (kind is Kind.MASKS) != _is_mask(value) and kind is not Kind.POSITIVE
             units = [1, *_divisors(self._graph)] if kind is Kind.MULTIPLES else [1]
             return floats(Kind.NORMAL if is_ordinary else kind, shape, self._rng, units)
         if kind is Kind.MASKS and _is_mask(value):
             return kept_by_mask(shape, self._rng)
+        free = [n for x in self._inputs for n, d in zip(shapes[x.name][1:], x.shape[1:], strict=True) if n != d]
+        if kind is Kind.POSITIVE and free and _is_length(value):
+            return np.full(shape, min(free))
         choices = _sensible_integers(value)
         choices = choices[choices > 0] if kind is Kind.POSITIVE and choices.max() > 0 else choices
         return np.asarray(self._rng.choice(choices, shape))
@@ -183,7 +187,8 @@ class FeedMaker:
     def nudged(self, feed: Feed, share: float) -> Feed:
         """With each float a little larger. What is flat stays so, unless the model would have ties to break."""
         is_uneven = any(node.op in _BREAK_TIES for node in self._graph)
-        changed = {name: x for name, x in feed.items() if x.dtype.kind == "f" and name not in self._fixed.values}
+        free = {value.name for value in self._inputs if value.dtype.kind == "f" and value.holds is None}
+        changed = {name: x for name, x in feed.items() if name in free}
         for name, x in changed.items():
             step = np.maximum(np.abs(x), 1) * self._rng.random(x.shape) if is_uneven else x
             changed[name] = np.asarray(x + share * step, x.dtype)
@@ -194,6 +199,11 @@ def _is_mask(value: Value) -> bool:
     if value.dtype.kind == "f":
         return chance_of_mask(value) is Chance.INTENDED
     return value.dtype == bool or "mask" in value.name.lower()
+
+
+def _is_length(value: Value) -> bool:
+    """Whether it says how much of a padded sequence counts."""
+    return value.rank <= 1 and "length" in value.name.lower()
 
 
 def _divisors(graph: Graph) -> Iterator[float]:
@@ -210,24 +220,11 @@ def _sizes_met(graph: Graph) -> dict[Size, int]:
     return {
         own: whole
         for node in graph
-        if node.op in _BROADCAST
+        if node.op in BROADCASTING or node.op == "Expand"
         for value in node.inputs
         for own, whole in zip((value.known_shape or ())[::-1], (node.output.known_shape or ())[::-1], strict=False)
         if isinstance(own, Dim) and isinstance(whole, int) and whole > 1
     }
-
-
-def _formulas(model: Model) -> Iterator[tuple[Size, Dim]]:
-    """Free dimensions that follow from others, as a mask's length does from those of a cache and of the new tokens."""
-    fed = {size for value in model.inputs for size in value.shape if isinstance(size, Dim)}
-    pairs: list[tuple[Size, Size]] = [(size, size) for size in fed]
-    for declared, value in zip(model.source.graph.output, model.graph.outputs, strict=True):
-        names = (Dim.named(dim.dim_param) for dim in declared.type.tensor_type.shape.dim)
-        pairs += zip(names, value.known_shape or (), strict=False)
-    for node in model.graph:
-        for a, b in permutations(node.inputs, 2) if node.op in _BROADCAST else ():
-            pairs += zip((a.known_shape or ())[::-1], (b.known_shape or ())[::-1], strict=False)
-    return ((size, other) for size, other in pairs if size in fed and isinstance(other, Dim) and len(other.terms) > 1)
 
 
 def _sizes_named(graph: Graph) -> Iterator[int]:
@@ -261,6 +258,6 @@ def _sensible_integers(value: Value) -> Array:
                 pending.append(reader.output)
     if tables:
         return np.arange(np.clip(min(tables), 1, _MAX_CHOICES))
-    if value.dtype == np.uint8:
+    if np.uint8 in (value.dtype, value.holds):
         return np.arange(256)
     return np.array([0, 1, 1] if _is_mask(value) else [0, 1, 2, 3] + compared * 4)

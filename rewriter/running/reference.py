@@ -125,6 +125,12 @@ class Reference:
         failed = [OutputAgreement(name, False, np.inf, np.inf, True, "is not computed") for name in self.names]
         return Verification(False, tuple(failed), self.origin, (notice,))
 
+    def compare_known(self, parts: Sequence[onnx.ModelProto], known: Sequence[Mapping[str, Any]]) -> Verification:
+        """`known` holds, for each of the runs, its feed and all that the parts gave."""
+        made = {value.name for part in parts for value in part.graph.output}
+        names = [name for name in self.names if name in made or (len(parts) > 1 and name in known[0])]
+        return self.compare(names, [[values[name] for name in names] for values in known])
+
     def compare(self, names: Sequence[str], results: Sequence[Sequence[Any]]) -> Verification:
         """`results` holds, for each of the runs, the outputs of those names."""
         outputs, notices, self.differing = [], [], []
@@ -218,14 +224,16 @@ def _is_same(a: Any, b: Any) -> bool:
 def verify_on_runtime(reference: Reference, *parts: onnx.ModelProto) -> Verification:
     """Of one model, or of several in a chain, each of which reads the inputs and the outputs of those before it."""
     known: list[dict[str, Any]] = [dict(run.feed) for run in reference.runs]
-    made: list[str] = []
     try:
         for part in parts:
-            made += (names := [value.name for value in part.graph.output])
-            with on_runtime(part) as compute:
-                for values in known:
-                    values.update(zip(names, compute(feed_for(part, values)), strict=True))
+            run_on_runtime(part, known)
     except RuntimeRefusal as error:
         return reference.failure(f"ONNX Runtime refuses {'a part' if len(parts) > 1 else 'it'}: {error}")
-    names = [name for name in reference.names if name in made or (len(parts) > 1 and name in known[0])]
-    return reference.compare(names, [[values[name] for name in names] for values in known])
+    return reference.compare_known(parts, known)
+
+
+def run_on_runtime(model: onnx.ModelProto, known: Sequence[dict[str, Any]]) -> None:
+    """Feeds the model from each of those, and adds its outputs to it."""
+    with on_runtime(model) as compute:
+        for values in known:
+            values.update(zip((x.name for x in model.graph.output), compute(feed_for(model, values)), strict=True))

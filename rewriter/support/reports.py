@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 UNVERIFIED = "Not verified"  # How that notice begins. It comes last.
+
+FOLDING = "fold_constants"  # The pass that mends shape arithmetic.
+FREE_SIZES = "free_dimensions"  # The limit of a blocker that asks for sizes. If it comes first, they are all it takes.
+HINTS = (FREE_SIZES, "input_types", "quantization", "approximation", "float_types")  # They name options, not faults.
 
 _EXAMPLES = 3
 
@@ -24,13 +28,18 @@ class Blocker:
     advice: str = ""  # Why no rule helps, and what to try.
     mendable: bool = False
     origin: str = ""  # The first output of the original's node that holds it, or that it was made from.
+    detail: str = ""  # What this node has, of all that the limit looks at.
+    rule: str = ""  # The one that mends it.
 
 
-def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
-    groups: dict[tuple[str, str, str, bool], list[Blocker]] = {}
-    for blocker in blockers:
-        groups.setdefault((blocker.op, blocker.reason, blocker.advice, blocker.mendable), []).append(blocker)
-    return list(groups.values())
+@dataclass(frozen=True)
+class Change:
+    """Nodes of the source, and those that stand for them in the result. One without a name goes by its output's."""
+
+    rule: str
+    old: tuple[str, ...]
+    new: tuple[str, ...]  # None, where they became constants or were not needed.
+    rules: tuple[str, ...]  # All that had a part in it, in order.
 
 
 def printable(text: object) -> str:
@@ -43,12 +52,8 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:_EXAMPLES])) + more
 
 
-def name_group(group: list[Blocker]) -> str:
-    return f"{group[0].op} {some_of([blocker.node for blocker in group if blocker.node])}".strip()
-
-
-def explain(blockers: Iterable[Blocker]) -> str:
-    return "\n".join(printable(f"  {name_group(g)}: {g[0].reason} {g[0].advice}".rstrip()) for g in by_cause(blockers))
+def needs_only_sizes(blockers: Sequence[Blocker]) -> bool:
+    return bool(blockers) and blockers[0].limit == FREE_SIZES and bool(blockers[0].detail)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class CheckReport:
     share_on_npu: float | None = None  # Of its work. None for a target that leaves nothing to the CPU.
     integer_operators: int | None = None  # None unless the model or the target is quantized.
     float_operators: int | None = None
+    changes: tuple[Change, ...] = ()  # Those that `rewrite` would make.
+    next_command: str = ""  # For a model that does not fit: the command that gets furthest.
 
     def __bool__(self) -> bool:
         return self.fits
@@ -154,6 +161,8 @@ class RewriteReport:
     share_on_npu: float | None = None  # Of the result's work. None for a target that leaves nothing to the CPU.
     integer_operators: tuple[int, int] | None = None  # Before and after. None unless the model is quantized.
     float_operators: tuple[int, int] | None = None
+    changes: tuple[Change, ...] = ()
+    mended: tuple[Blocker, ...] = ()  # What was in the way. It is looked for only when a page is asked for.
 
 
 @dataclass(frozen=True)
@@ -175,14 +184,22 @@ class ModelSummary:
     weight_bytes: int
 
 
+def names_a_core(role: str) -> bool:
+    return role.startswith("core")
+
+
 @dataclass(frozen=True)
 class PartSummary:
-    role: str  # "pre", "core" or "post"
+    role: str  # "pre", "core" or "post". With several cores: "core1", "between1", "core2" and so on.
     file: str
     nodes: int
     inputs: tuple[TensorSummary, ...]
     outputs: tuple[TensorSummary, ...]
     sources: dict[str, str]  # For each input: the role of the part that gives it, or "input".
+
+    @property
+    def is_core(self) -> bool:
+        return names_a_core(self.role)
 
 
 @dataclass(frozen=True)
@@ -194,6 +211,9 @@ class SplitReport:
     causes: tuple[Blocker, ...]  # What had to stay outside the core.
     notices: tuple[str, ...]
     verification: Verification | None
+    changes: tuple[Change, ...] = ()
+    shares: dict[str, float] = field(default_factory=dict)  # By role: of the arithmetic.
+    nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By role: the source's nodes that each part holds.
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,15 @@ _RELATIONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "in": ("is one of", lambda value, choices: value in choices),
     "not in": ("is none of", lambda value, choices: value not in choices),
 }
+_OTHERWISE = {
+    "!=": "{}",
+    ">=": "less than {}",
+    "<=": "more than {}",
+    ">": "at most {}",
+    "<": "at least {}",
+    "in": "none of {}",
+    "not in": "one of {}",
+}
 _ORDERINGS = (">=", "<=", ">", "<")
 _CALLED = {float: "a number", bool: "true or false", str: "text", tuple: "a list"}
 _CHOICES = {"state": STATES, "broadcasting": BROADCASTS, "constant-broadcasting": BROADCASTS}
@@ -77,9 +86,17 @@ class Condition:
         shown = self.value if self.trait.endswith(("state", "type")) and isinstance(self.value, str) else None
         return f"{subject} {_RELATIONS[self.relation][0]} {shown or _written(self.value)}"
 
+    def against(self, found: Any, before: str = "") -> str:
+        """What a node has that meets the condition, and what would not meet it."""
+        if isinstance(self.value, bool | Other) or found is UNKNOWN or self.relation == "==":
+            return self.in_words(before)
+        has, limit = (replace(self, relation="==", value=value).in_words(before) for value in (found, self.value))
+        has, subject = (has.replace(" is [", " are ["), "they") if "axes" in has and " is [" in has else (has, "it")
+        return f"{has}, where {subject} must be {_OTHERWISE[self.relation].format(limit.rpartition(' is ')[2])}"
+
 
 def _written(value: Any) -> str:
-    return value.trait if isinstance(value, Other) else json.dumps(value).replace("Infinity", "inf")
+    return value.trait if isinstance(value, Other) else json.dumps(value, default=str).replace("Infinity", "inf")
 
 
 def _frozen(value: Any) -> Any:

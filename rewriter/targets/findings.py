@@ -62,10 +62,8 @@ class Finding:
         return self.reason or self.in_words()
 
     def in_words(self, is_certain: bool = True) -> str:
-        before = self.after[0] if len(self.after) == 1 and ANY not in self.after else "first node"
-
         def cases(found: Sequence[Sequence[Condition]]) -> str:
-            return ", or ".join(" and ".join(each.in_words(before) for each in case) for case in found)
+            return ", or ".join(" and ".join(each.in_words(self._before) for each in case) for case in found)
 
         conditions = ", and either ".join(filter(None, (cases([self.when]), cases(self.either))))
         does = (
@@ -75,6 +73,10 @@ class Finding:
         )
         unless = f", unless {cases(self.unless)}" if self.unless else ""
         return f"{self._subject} {does}{conditions and f' when {conditions}'}{unless}."
+
+    @property
+    def _before(self) -> str:
+        return self.after[0] if len(self.after) == 1 and ANY not in self.after else "first node"
 
     @property
     def _subject(self) -> str:
@@ -98,7 +100,7 @@ class Finding:
         if self.after:
             return (replace(limit, scope=Scope.EDGE, is_exceeded=self._holds_between),)
         if self.operators:
-            return (replace(limit, is_exceeded=self._test_of_nodes()),)
+            return (replace(limit, is_exceeded=self._test_of_nodes(), describe=self._describe),)
         is_of_type = all(
             condition.trait.endswith(".type") for condition in chain(self.when, *self.either, *self.unless)
         )
@@ -110,6 +112,12 @@ class Finding:
             return self._holds if self.when or self.either or self.unless else always
         trait, holds_for = self.when[0].trait, self.when[0].holds_for
         return lambda node: holds_for(measure(trait, node))
+
+    def _describe(self, node: Node) -> str:
+        measured = partial(measure, node=node)
+        case = next((case for case in self.either if all_hold(case, measured)), ())
+        said = [condition.against(measured(condition.trait)) for condition in (*self.when, *case)]
+        return "; ".join(said if len(said) == 1 else (re.sub(", where (it|they) must be", ", not", each) for each in said))
 
     def _holds(self, node: Node | None, tensor: Value | None = None, before: Node | None = None) -> bool:
         def measured(trait: str) -> Any:

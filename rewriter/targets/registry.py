@@ -136,7 +136,19 @@ def find_target_from(text: str, folder: Path, extending: Sequence[Path] = ()) ->
             raise UsageError(f"{path} extends itself")
         return read_profile(path, lambda base: find_target_from(base, path.parent, [*extending, path.resolve()]))
     known = [target.name for target in known_targets()]
-    raise UsageError(f"there is no target {text!r}{suggest(text, known) or '; `rewriter targets` lists them'}")
+    kin = [name for name in main_names(known) if family_of(name) == family_of(_plain(text))]
+    near = f"; there are {', '.join(kin)}." if len(kin) > 1 else suggest(text, known) or "."
+    others = "`rewriter targets` lists all. Any other backend can be fitted by running it: `rewrite --on RUNNER.py`"
+    raise UsageError(f"there is no target {text!r}{near} {others}")
+
+
+def family_of(name: str) -> str:
+    return re.sub(r"-?\d[\d.]*$", "", name) if re.search(r"-\d|\d\.", name) else name
+
+
+def main_names(names: Sequence[str]) -> list[str]:
+    """Without those of single releases that another covers."""
+    return [name for name in names if name.rpartition(".")[0] not in names]
 
 
 def _named(name: str) -> Target | None:

@@ -81,6 +81,7 @@ class Limit:
     when: Callable[[onnx.ModelProto], bool] | None = None  # For limits that hold only in some models.
     since: Release = ()  # The first and the last release of the backend in which it holds.
     until: Release | None = None
+    describe: Callable[..., str] | None = field(default=None, compare=False)  # Says what puts a subject past it.
 
     def holds_in(self, release: Release) -> bool:
         return self.since <= release and (self.until is None or release[: len(self.until)] <= self.until)
@@ -168,6 +169,7 @@ class Target:
     folds: Callable[[Node], bool] | None = field(default=None, repr=False)
     prices: Prices | None = field(default=None, repr=False)  # As a probe measured them.
     quantized: bool = False  # Whether every operator has to compute in integers.
+    prefers_old_ir: bool = False  # Whether its tools may be installed with an old onnx, which reads no new IR version.
 
     def __post_init__(self) -> None:
         for key in ("operators", "refused", "known_operators"):

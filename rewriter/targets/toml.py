@@ -62,7 +62,7 @@ def read_profile(path: Path, find_base: Callable[[str], Target]) -> Target:
         raise UsageError(f"{path} limits nothing: it needs at least 'opset' or 'operators'")
     extended = table.get("extends", str)
     with table.blaming("extends"):
-        base = Target(path.stem) if extended is None else find_base(extended)
+        base = Target(path.stem, prefers_old_ir=True) if extended is None else find_base(extended)
     listed, allowed, refused = (table.each(key, str, operator_named) for key in ("operators", "allow", "refuse"))
     if both := sorted(set(allowed) & set(refused)):
         raise table.error("refuse", f"{both[0]} is also in 'allow'")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import onnx
 
-from ..engine.concessions import fit
+from ..engine.fitting import fit
 from ..engine.request import Request
 from ..ir.amending import amend
 from ..ir.model import FixedInputs
@@ -41,7 +41,7 @@ def reference_for(
     except RuntimeRefusal as error:
         if fixed.shapes != request.fixed.shapes and reference_for(file, request, request.fixed, inputs, []):
             problem = f"{file.label} needs a fixed batch, and does not run on a batch of 1"
-            raise VerificationError(f"{problem}. Choose one with --input-shape. {error}") from None
+            raise VerificationError(f"{problem}. Choose one with --dim or --input-shape. {error}") from None
         notices.append(f"{UNVERIFIED}, as the original does not run on ONNX Runtime: {error} {_cure(inputs)}")
         return None
 

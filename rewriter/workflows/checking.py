@@ -2,44 +2,73 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from ..analysis.quantization import count_steps_in
+from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
-from ..engine.concessions import fit
+from ..engine.fitting import fit
 from ..engine.placement import placement_in
-from ..engine.request import Request
+from ..engine.provenance import at_source, changes_in, with_rules
+from ..engine.request import ANY_BACKEND, Request
 from ..protos.files import ModelFile
 from ..protos.quantization import is_quantized
-from ..support.reports import CheckReport
+from ..support.errors import UnsupportedModelError
+from ..support.reports import Blocker, CheckReport, needs_only_sizes
+from .picturing import write_page
+from .refusing import next_command
 
 
-def check_file(file: ModelFile, request: Request) -> CheckReport:
+def check_file(file: ModelFile, request: Request, page: Path | None = None) -> CheckReport:
     """The request's options count only for what `rewrite` could mend."""
-    report = _verdict(file, request)
-    if not (is_quantized(file.proto) or (request.target and request.target.quantized)):
-        return report
-    integers, floats = count_steps_in(file.proto)
-    return replace(report, integer_operators=integers, float_operators=floats)
-
-
-def _verdict(file: ModelFile, request: Request) -> CheckReport:
-    target = request.target
+    target, source = request.target, file.as_read.proto
     assert target
-    blockers = list(find_blockers(file, target))
-    if not blockers:
-        placed, notices = placement_in(file.proto, target), tuple(target.notices(file.proto))
-        moved = fit(file, request).proto if placed.on_cpu else None
+    outcome: Outcome | None
+    if blockers := at_source(find_blockers(file.as_read, target), source):
+        outcome = fit(file, request)
+        found, notices = _with_cures(blockers, outcome), tuple(filter(None, [target.caveat]))
+        report = CheckReport(target.name, str(target.evidence), False, not outcome.blockers, found, notices)
+        report = replace(report, next_command=next_command(file, request, outcome))
+    else:
+        placed, notices = placement_in(source, target), tuple(target.notices(source))
+        outcome = fit(file, request) if placed.on_cpu else None
+        moved = outcome.proto if outcome else None
         staying = {each.output for each in placement_in(moved, target).on_cpu} if moved else None
         on_cpu = tuple(replace(x, mendable=staying is not None and x.output not in staying) for x in placed.on_cpu)
-        return CheckReport(target.name, str(target.evidence), True, True, (), notices, on_cpu, placed.share_on_npu)
-    remaining = fit(file, request).blockers
-    lasting = {blocker.output or blocker.limit: blocker for blocker in remaining}
-    advised = [
-        replace(blocker, advice=same.advice)
-        if (same := lasting.pop(blocker.output or blocker.limit, None))
-        else replace(blocker, mendable=True)
-        for blocker in blockers
+        report = CheckReport(target.name, str(target.evidence), True, True, (), notices, on_cpu, placed.share_on_npu)
+    if outcome and outcome.proto:
+        report = replace(report, changes=tuple(changes_in(outcome.job, source, outcome.proto)))
+    if is_quantized(source) or target.quantized:
+        integers, floats = count_steps_in(source)
+        report = replace(report, integer_operators=integers, float_operators=floats)
+    write_page(page, file, request, report, [outcome.proto] if outcome and outcome.proto else [])
+    return report
+
+
+@contextmanager
+def picturing_refusal(file: ModelFile, request: Request, page: Path | None) -> Iterator[None]:
+    """A model that is declined still gets its page, which shows what is in the way."""
+    try:
+        yield
+    except UnsupportedModelError as error:
+        if page and error.blockers:
+            check_file(file, replace(request, target=request.target or ANY_BACKEND), page)
+        raise
+
+
+def _with_cures(blockers: list[Blocker], outcome: Outcome) -> tuple[Blocker, ...]:
+    """Each with its rule, or with why it has none. Those that only an attempt at rewriting shows come last."""
+
+    def key(blocker: Blocker) -> str:
+        return blocker.output or blocker.limit
+
+    first = outcome.blockers[:1] if needs_only_sizes(outcome.blockers) else []
+    lasting = {key(blocker): blocker for blocker in outcome.blockers[len(first) :]}
+    found = [
+        replace(blocker, advice=same.advice) if (same := lasting.pop(key(blocker), None)) else mended
+        for blocker, mended in zip(blockers, with_rules(blockers, outcome.job), strict=True)
     ]
-    notices = tuple(filter(None, [target.caveat]))
-    return CheckReport(target.name, str(target.evidence), False, not remaining, (*advised, *lasting.values()), notices)
+    return (*first, *found, *lasting.values())

@@ -15,9 +15,11 @@ from ..analysis.precision import Precision
 from ..analysis.quantization import count_steps_in
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
-from ..engine.concessions import fit
+from ..engine.fitting import fit
 from ..engine.placement import placement_in
+from ..engine.provenance import changes_in
 from ..engine.request import ANY_BACKEND, Request
+from ..ir.writing import declare_shapes
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile, file_format
 from ..protos.quantization import is_quantized
@@ -70,8 +72,10 @@ def fit_file(
     request = calibrated(file, request, inputs)
     target, outcome = request.target, fit(file, request)
     if outcome.blockers:
-        raise refusal(file, request, outcome.blockers, offer=split_offer(file, request, outcome.blockers))
-    notices, verification = [*outcome.job.notices, *_withheld(request)], None
+        raise refusal(file, request, outcome.blockers, offer=split_offer(file, request, outcome))
+    if outcome.proto and target and target.is_backend:
+        declare_shapes(outcome.job.model.graph, outcome.proto.graph)
+    notices, verification = [*request.notices, *outcome.job.notices, *_withheld(request)], None
     untidied = replace(request, disabled=request.disabled | tidying) if (tidying := outcome.job.tidied_by) else None
     if outcome.proto and verify and (reference := reference_for(file, request, outcome.fixed, inputs, notices)):
         try:
@@ -89,17 +93,17 @@ def fit_file(
     result = _renamed(file, request, outcome, renamed) if renamed else outcome.proto or file.proto
     notices += slowdown_notice(file, request, outcome.job) if outcome.proto else []
     placed = placement_in(result, target)
-    integers = floats = None
+    source, integers, floats = file.as_read.proto, None, None
     if is_quantized(file.proto):
-        integers, floats = zip(count_steps_in(file.proto), count_steps_in(result), strict=True)
+        integers, floats = zip(count_steps_in(source), count_steps_in(result), strict=True)
     report = RewriteReport(
         target=target.name if target else None,
         evidence=str(target.evidence) if target else None,
         changed=result is not file.proto,
-        nodes=(len(file.proto.graph.node), len(result.graph.node)),
-        weight_bytes=(weight_bytes(file.proto), weight_bytes(result)),
+        nodes=(len(source.graph.node), len(result.graph.node)),
+        weight_bytes=(weight_bytes(source), weight_bytes(result)),
         arithmetic=outcome.arithmetic,
-        opset=(default_opset(file.proto), default_opset(result)),
+        opset=(default_opset(source), default_opset(result)),
         applied=dict(outcome.job.applied.most_common()),
         exactness=str(outcome.job.exactness),
         notices=with_warning_last([*notices, *(target or ANY_BACKEND).notices(result)]),
@@ -108,8 +112,9 @@ def fit_file(
         share_on_npu=placed.share_on_npu,
         integer_operators=integers,
         float_operators=floats,
+        changes=tuple(changes_in(outcome.job, source, result)) if outcome.proto else (),
     )
-    return Fitted(replace(file, proto=result), report, keeps_external_data(file, target), untidied)
+    return Fitted(replace(file, proto=result, original=None), report, keeps_external_data(file, target), untidied)
 
 
 def calibrated(file: ModelFile, request: Request, inputs: FeedSource | None) -> Request:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import onnx
 
 from ..ir.inputs import declared_sizes
 from ..ir.model import FixedInputs
+from ..protos.conversions import conversions_since
 from ..protos.files import ModelFile, ModelSource, load_connected
 from ..protos.renaming import with_names_of
 from ..protos.runtime import RuntimeRefusal
@@ -18,15 +20,17 @@ from ..protos.saving import write_model
 from ..protos.scopes import fed_inputs
 from ..running.agreement import Criterion
 from ..running.backend import Backend
-from ..running.feeds import FeedSource, feed_for, save_feed
+from ..running.feeds import Feed, FeedSource, feed_for, save_feed
 from ..running.host import BackendFailure
 from ..running.locating import Locator
 from ..running.reference import Reference, verify_on_runtime
 from ..running.runtime import draws_numbers, without_declarations
 from ..support.errors import InvalidModelError, UsageError
-from ..support.reports import Verification
+from ..support.reports import Verification, names_a_core
 from .blame import blaming
-from .splitting.parts import is_manifest, load_parts
+from .converting import in_new_layout, with_conversions
+from .splitting.manifest import is_manifest, read_manifest
+from .splitting.running import PartFailure, can_feed, run_parts
 
 _RANDOM = "The model draws random numbers, and each backend draws others. Set its noise to 0 with --inputs."
 
@@ -43,11 +47,14 @@ def compare(
     criterion: Criterion,
 ) -> Verification:
     if is_manifest(other):
-        if on:
-            raise UsageError("--on takes one model, such as the core of a split")
-        parts = load_parts(Path(str(other)))
-        return verify_on_runtime(reference_beside(file, parts, fixed, inputs, criterion), *parts)
-    candidate, notices = with_names_of(file.proto, load_connected(file if other is None else other).proto)
+        parts = read_manifest(Path(str(other))).load_parts()
+        file, fixed = _fed_like(file, fixed, list(parts.values()))
+        reference = reference_beside(file, list(parts.values()), fixed, inputs, criterion)
+        with Backend(on, python, timeout) if on else nullcontext() as backend:
+            return _verify_parts(reference, parts, backend, minimal)
+    loaded = load_connected(file if other is None else other).proto
+    file, fixed = _fed_like(file, fixed, [loaded])
+    candidate, notices = with_names_of(file.proto, loaded)
     reference = reference_beside(file, [candidate], fixed, inputs, criterion)
     if on is None:
         report = verify_on_runtime(reference, without_declarations(candidate))
@@ -57,8 +64,35 @@ def compare(
             if not report and draws_numbers(candidate):
                 notices += (_RANDOM,)
             else:
-                report = report or _with_fault(report, reference, candidate, backend, minimal)
+                runs = [(candidate, run.feed) for run in reference.runs]
+                located = report if report else _with_fault(report, runs, backend, minimal)
+                report = _without_a_fault(report, reference, candidate) if located is None else located
     return replace(report, notices=(*notices, *report.notices))
+
+
+def _fed_like(file: ModelFile, fixed: FixedInputs, others: list[onnx.ModelProto]) -> tuple[ModelFile, FixedInputs]:
+    """The original takes the inputs of a result whose own were converted."""
+    for conversions in conversions_since(file.proto, others):
+        fixed = replace(fixed, shapes=in_new_layout(file.proto, conversions, fixed.shapes))
+        file = with_conversions(file, conversions)
+    return file, fixed
+
+
+def _verify_parts(
+    reference: Reference, parts: Mapping[str, onnx.ModelProto], backend: Backend | None, minimal: Path | None
+) -> Verification:
+    known = [dict(run.feed) for run in reference.runs]
+    try:
+        run_parts(parts, known, backend)
+        report = reference.compare_known(list(parts.values()), known)
+    except PartFailure as failure:
+        report = reference.failure(str(failure))
+    if report or not backend:
+        return replace(report, backend=str(backend) if backend else None)
+    cores = [part for role, part in parts.items() if names_a_core(role)]
+    reached = [(core, feed_for(core, values)) for core in cores for values in known if can_feed(core, values)]
+    report = replace(report, backend=str(backend))
+    return report if (located := _with_fault(report, reached, backend, minimal)) is None else located
 
 
 def reference_beside(
@@ -84,7 +118,8 @@ def _with_sizes_of(candidates: Sequence[onnx.ModelProto], original: onnx.ModelPr
             if name not in theirs and name not in made:
                 raise UsageError(f"only the second model has the input {name!r}")
             sizes, own = declared_sizes(tensor), declared_sizes(theirs.get(name, tensor))
-            if name in theirs and name not in shapes and sizes is not None and (own is None or len(own) == len(sizes)):
+            own = list(shapes[name]) if name in shapes else own
+            if name in theirs and sizes is not None and (own is None or len(own) == len(sizes)):
                 shapes[name] = [a or b for a, b in zip(own or sizes, sizes, strict=True)]
         made.update(value.name for value in candidate.graph.output)
     return replace(fixed, shapes=shapes)
@@ -101,18 +136,18 @@ def verify_on_backend(reference: Reference, candidate: onnx.ModelProto, backend:
     return replace(reference.compare(names, results), backend=str(backend))
 
 
+def _without_a_fault(report: Verification, reference: Reference, candidate: onnx.ModelProto) -> Verification:
+    is_equal = verify_on_runtime(reference, without_declarations(candidate))
+    cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
+    return replace(report, notices=(*report.notices, cause))
+
+
 def _with_fault(
-    report: Verification,
-    reference: Reference,
-    candidate: onnx.ModelProto,
-    backend: Backend,
-    minimal: Path | None,
-) -> Verification:
-    faults = (Locator(candidate, run.feed, backend).first_fault() for run in reference.runs)
+    report: Verification, runs: Sequence[tuple[onnx.ModelProto, Feed]], backend: Backend, minimal: Path | None
+) -> Verification | None:
+    faults = (Locator(model, feed, backend).first_fault() for model, feed in runs)
     if (found := next(filter(None, faults), None)) is None:
-        is_equal = verify_on_runtime(reference, without_declarations(candidate))
-        cause = "No single node is to blame." if is_equal else "The two models differ on ONNX Runtime too."
-        return replace(report, notices=(*report.notices, cause))
+        return None
     fault, small, feed = found
     if minimal:
         write_model(small, minimal, is_durable=True)

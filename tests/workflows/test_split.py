@@ -11,7 +11,7 @@ from hypothesis import given, settings
 
 from rewriter import Effect, Scope, Target, UnsupportedModelError, UsageError, check, limit, rules, split, verify
 from rewriter.drawing.models import network
-from rewriter.engine.cuts import Role, best_cut, running_nodes
+from rewriter.engine.cuts import CORE, HEAD, TAIL, best_cut, running_nodes
 from rewriter.ir.model import Model
 from rewriter.protos.runtime import Session
 from rewriter.targets.cost import arithmetic
@@ -174,7 +174,7 @@ def test_a_manifest_of_format_1_is_written_and_read(tmp_path):
     assert verify(parse(SKIPS), tmp_path / stored.name)
     assert not verify(parse(SKIPS.replace("Tanh", "Relu")), tmp_path / stored.name)
     onnx.save(parse(SKIPS), tmp_path / "model.onnx")
-    (tmp_path / stored.name).write_text('{"format": 2}')
+    (tmp_path / stored.name).write_text('{"format": 3}')
     assert_refused(run("verify", tmp_path / "model.onnx", tmp_path / stored.name), "newer")
 
 
@@ -186,14 +186,14 @@ def test_no_cut_is_better_than_the_one_found(random):
     found = best_cut(graph, unfit)
 
     def is_valid(roles):
-        flows = all(roles.get(v.producer, Role.PRE) <= role for node, role in roles.items() for v in node.inputs)
-        return flows and not any(roles[node] is Role.CORE for node in unfit)
+        flows = all(roles.get(v.producer, HEAD) <= role for node, role in roles.items() for v in node.inputs)
+        return flows and not any(roles[node] == CORE for node in unfit)
 
     def work(roles):
-        return sum(arithmetic(node) for node, role in roles.items() if role is Role.CORE)
+        return sum(arithmetic(node) for node, role in roles.items() if role == CORE)
 
-    tail = dict.fromkeys(found, Role.POST)
-    every = (tail | dict(zip(nodes, roles, strict=True)) for roles in itertools.product(Role, repeat=len(nodes)))
+    tail = dict.fromkeys(found, TAIL)
+    every = (tail | dict(zip(nodes, roles, strict=True)) for roles in itertools.product(range(3), repeat=len(nodes)))
     assert is_valid(found) and work(found) >= max(map(work, filter(is_valid, every)))
 
 

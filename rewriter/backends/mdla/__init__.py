@@ -38,6 +38,7 @@ TARGETS = tuple(
         known_operators=frozenset(operators.split()),
         caveat=_CAVEAT.format(name),
         precision=Precision.FLOAT16,
+        prefers_old_ir=True,
     )
     for release, operators in _IN_THE_TABLES.items()
 )

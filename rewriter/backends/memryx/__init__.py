@@ -12,6 +12,7 @@ TARGETS = (
         evidence=Evidence.REPORTED,
         limits=limits_from(Path(__file__).with_name("limits.toml")),
         known_operators=frozenset("Conv Relu Reshape Sigmoid Tanh Transpose".split()),
+        prefers_old_ir=True,
         caveat="mx_nc was not run: memryx-mx3 rests on one user's log and on parts of the vendor's manual. "
         "That a MatMul of rank 3 compiles is not confirmed, and the chip quantizes weights, so compare outputs on it.",
     ),

@@ -162,6 +162,7 @@ class Requantizer:
         node = Node(op, [x, *map(_constant, (grid.scale, grid.zero))], [Value()], attributes, self._graph.opset)
         infer(node, self._graph.memo)
         move(node, self._graph.opset)
+        node.origin = x.producer.origin if x.producer else before.origin
         if like:
             node.name, node.source, node.origin = like.name, like.source, like.origin
             node.output.name = like.output.name

@@ -27,7 +27,10 @@ def run_lifted(job: Job, own_rules: RuleSet, request: Request, apply_own_steps: 
     assert job.target
     require(not any(node.subgraphs for node in graph))
     job.target = target = replace(job.target, precision=Precision.EIGHT_BITS, preferred_opsets=(None,))
-    job.rules, job.disabled = [rule for rule in job.rules if rule.stage != "tidy"], job.disabled | _LEFT_OUT
+    job.rules, job.disabled = (
+        [rule for rule in job.rules if rule.stage not in ("inputs", "tidy")],
+        job.disabled | _LEFT_OUT,
+    )
     (pipeline := Pipeline(job, target, own_rules, request.opset)).normalize(graph)
     lifted = lift(graph)
     apply_own_steps(graph)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from ...engine.concessions import fit
+from ...engine.fitting import fit
 from ...engine.request import Request
 from ...ir.graph import Value
 from ...protos.files import ModelFile

@@ -9,7 +9,7 @@ from random import Random
 import onnx
 
 from ...drawing.net import Case
-from ...engine.concessions import fit
+from ...engine.fitting import fit
 from ...engine.request import Request
 from ...protos.files import ModelFile
 from ...running.feeds import feed_for

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...drawing.net import Case
 from ...drawing.workloads import chain, workloads
-from ...engine.concessions import fit
+from ...engine.fitting import fit
 from ...engine.request import Request
 from ...ir.graph import Node
 from ...ir.model import read_graph

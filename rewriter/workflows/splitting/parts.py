@@ -1,41 +1,32 @@
-"""The parts of a split model: how they are made, stored and run in a chain."""
+"""The parts of a split model, and how they are cut out."""
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import onnx
 from onnx import helper
 
-from ...engine.cuts import Role, ancestors, can_cross
+from ...engine.cuts import TAIL, ancestors, can_cross, is_core
 from ...ir.dims import Size
 from ...ir.graph import Node, Value
 from ...ir.model import Model
 from ...ir.writing import without_content
 from ...protos.copying import copy_fields
-from ...protos.files import ModelFile, load
-from ...protos.saving import ModelWriter, remove_model
 from ...protos.schemas import onnx_type
 from ...protos.summary import interface_of
-from ...protos.transaction import Transaction
-from ...support.errors import InvalidModelError, UnsupportedModelError
-from ...support.reports import PartSummary, SplitReport
+from ...support.errors import UnsupportedModelError
+from ...support.reports import PartSummary, SplitReport, names_a_core
 
-MANIFEST_FORMAT = 1
-MANIFEST_SUFFIX = "_split.json"
+ONE_CORE = ("pre", "core", "post")
 
 
 @dataclass(frozen=True)
 class Split:
-    """Up to three models. Run in order, each reads from the original's inputs and from the parts before it."""
+    """Several models. Run in order, each reads from the original's inputs and from the parts before it."""
 
-    parts: dict[str, onnx.ModelProto]  # Under "pre", "core" and "post". Empty ones are left out.
+    parts: dict[str, onnx.ModelProto]  # By their roles. Empty ones are left out.
     report: SplitReport
 
     @property
@@ -43,26 +34,43 @@ class Split:
         return self.parts.get("pre")
 
     @property
+    def cores(self) -> list[onnx.ModelProto]:
+        return [part for role, part in self.parts.items() if names_a_core(role)]
+
+    @property
     def core(self) -> onnx.ModelProto:
-        return self.parts["core"]
+        """The first, if there are several."""
+        return self.cores[0]
 
     @property
     def post(self) -> onnx.ModelProto | None:
         return self.parts.get("post")
 
 
-def extract(model: Model, roles: Mapping[Node, Role]) -> dict[str, onnx.ModelProto]:
+def roles_of(stages: Mapping[Node, int]) -> dict[Node, str]:
+    cores = sorted(filter(is_core, set(stages.values())))
+
+    def role(stage: int) -> str:
+        before = sum(core <= stage for core in cores)
+        if is_core(stage):
+            return "core" if len(cores) == 1 else f"core{before}"
+        return "pre" if not before else "post" if before == len(cores) else f"between{before}"
+
+    return {node: role(stage) for node, stage in sorted(stages.items(), key=lambda pair: pair[1])}
+
+
+def extract(model: Model, roles: Mapping[Node, str]) -> dict[str, onnx.ModelProto]:
     """The model must be as it was read. What depends on no input goes into every part that needs it."""
-    graph, parts = model.graph, {}
+    graph, parts, last = model.graph, {}, ONE_CORE[TAIL]
     declarations = _Declarations(model)
-    for role in Role:
-        own = [node for node, assigned in roles.items() if assigned is role]
+    for role in dict.fromkeys([*roles.values(), last]):
+        own = [node for node in graph if roles.get(node) == role]
         made = [value for node in own for value in node.outputs]
-        outputs = [value for value in graph.outputs if roles.get(value.producer, Role.POST) is role]  # type: ignore[arg-type]
-        outputs += [v for v in made if not v.is_output and any(roles.get(reader, role) > role for reader in v.readers)]
+        outputs = [value for value in graph.outputs if roles.get(value.producer, last) == role]  # type: ignore[arg-type]
+        outputs += [v for v in made if not v.is_output and any(roles.get(x, role) != role for x in v.readers)]
         if outputs:
             nodes = {*own, *ancestors([*outputs, *(value for node in own for value in node.inputs)], stop_at=roles)}
-            parts[str(role)] = _part(model, [node for node in graph if node in nodes], outputs, declarations)
+            parts[role] = _part(model, [node for node in graph if node in nodes], outputs, declarations)
     return parts
 
 
@@ -119,64 +127,3 @@ def summarize_parts(parts: Mapping[str, onnx.ModelProto], stem: str) -> tuple[Pa
         summaries.append(PartSummary(role, f"{stem}_{role}.onnx", len(part.graph.node), inputs, outputs, sources))
         makers |= {tensor.name: role for tensor in outputs}
     return tuple(summaries)
-
-
-def save_split(split: Split, folder: Path, stem: str, source: ModelFile, is_external: Mapping[str, bool]) -> None:
-    """Parts that an earlier split of this name left, and this one lacks, are removed.
-
-    Several parts cannot be replaced at once. While they are, the manifest lists stand-ins for the new ones.
-    """
-    manifest, report, listed = folder / f"{stem}{MANIFEST_SUFFIX}", split.report, set[Path]()
-    with suppress(InvalidModelError):
-        listed = set(_listed_files(manifest))
-    # Two sets, since a run that was killed may have left one of them in use.
-    sets = [{str(role): folder / f".{stem}_{role}.{turn}.onnx" for role in Role} for turn in (1, 2)]
-    stand_ins = next((names for names in sets if listed.isdisjoint(names.values())), sets[0])
-    all_stand_ins = [path for names in sets for path in names.values()]
-    was_cut_short = not listed.isdisjoint(all_stand_ins)
-    with Transaction() as transaction:
-        transaction.make_folder(folder)
-        writers = {
-            part.role: ModelWriter(
-                deepcopy(split.parts[part.role]), folder / part.file, transaction, source, is_external[part.role]
-            )
-            for part in report.parts
-        }
-        if listed:
-            for role, writer in writers.items():
-                writer.write_stand_in(stand_ins[role])
-            parts = tuple(replace(part, file=stand_ins[part.role].name) for part in report.parts)
-            transaction.write(manifest, [_manifest(replace(report, parts=parts))])
-        for stale in (folder / f"{stem}_{role}.onnx" for role in Role if str(role) not in writers):
-            if stale in listed or was_cut_short or not os.path.lexists(stale):  # A kill may have left traces of it.
-                remove_model(stale, transaction, source)
-        for writer in writers.values():
-            writer.write()
-        transaction.write(manifest, [_manifest(report)])
-        for stand_in in all_stand_ins:
-            transaction.remove(stand_in)
-
-
-def _manifest(report: SplitReport) -> bytes:
-    content = {"format": MANIFEST_FORMAT, "target": report.target, "outputs": report.outputs}
-    return (json.dumps({**content, "parts": [asdict(part) for part in report.parts]}, indent=2) + "\n").encode()
-
-
-def is_manifest(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).endswith(MANIFEST_SUFFIX)
-
-
-def load_parts(manifest: Path) -> list[onnx.ModelProto]:
-    return [load(path).proto for path in _listed_files(manifest)]
-
-
-def _listed_files(manifest: Path) -> list[Path]:
-    try:
-        content = json.loads(manifest.read_bytes())
-        if content["format"] > MANIFEST_FORMAT:
-            raise InvalidModelError(f"{manifest} was written by a newer rewriter")
-        return [manifest.with_name(part["file"]) for part in content["parts"]]
-    except OSError as error:
-        raise InvalidModelError(f"{manifest}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InvalidModelError(f"{manifest} is not the manifest of a split: {error!r}") from None

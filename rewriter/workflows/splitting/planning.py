@@ -1,157 +1,169 @@
-"""Splits a model into a core for the backend, and what has to run before and after it."""
+"""Chooses the cuts of a model, and fits its cores."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import onnx
 
 from ...engine.attempt import Outcome, attempt, start
-from ...engine.concessions import attempts, hints
-from ...engine.cuts import Role, best_cut, cut_at
+from ...engine.concessions import attempts
+from ...engine.cuts import WORTH_A_CORE, Load, best_cut, blamed_nodes, cut_at, is_core
+from ...engine.hints import hints
 from ...engine.pipeline import Pipeline
+from ...engine.provenance import at_source, changes_in, in_sequence
 from ...engine.request import ANY_BACKEND, Request
-from ...ir.amending import amend
-from ...ir.graph import Graph, Node
-from ...ir.model import FixedInputs, Model
+from ...ir.graph import Node
+from ...ir.model import FixedInputs, Model, read_graph
+from ...ir.writing import declare_shapes
 from ...language.rule_set import RuleSet
 from ...protos.files import ModelFile
-from ...running.feeds import FeedSource
-from ...support.errors import UsageError
-from ...support.reports import Blocker, SplitReport
-from ...targets.cost import arithmetic
-from ..accepting import accepted, reference_for, with_warning_last
+from ...running.feeds import Feed
+from ...support.programs import command_line
+from ...support.reports import Blocker, Change, names_a_core
+from ..measuring import Shapes, load_at, measured_shapes
 from ..refusing import refusal
-from ..rewriting import calibrated, keeps_external_data
-from .parts import Split, extract, save_split, summarize_parts
+from .parts import extract, roles_of
+from .pinning import CutSizes, Pins, as_if_pinned, last_bottleneck, pins_for
 
 
 @dataclass
-class _Plan:
+class Plan:
     parts: dict[str, onnx.ModelProto]
     fixed: FixedInputs
-    roles: Mapping[Node, Role] = field(default_factory=dict)
+    changes: list[Change]
+    notices: list[str]
+    shares: Mapping[str, float] = field(default_factory=lambda: {"core": 1.0})
     causes: Sequence[Blocker] = ()
-    notices: Sequence[str] = ()
+    pinned: dict[str, tuple[onnx.ModelProto, Pins]] = field(default_factory=dict)  # Cores as they were cut out.
 
 
-def split_file(
-    file: ModelFile,
-    request: Request,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    verify: bool,
-    feed: FeedSource | None,
-    folder: Path | None,
-) -> Split:
-    if not (inputs or outputs or request.target):
-        raise UsageError("nothing says where to cut: pass --target, or --inputs and --outputs")
-    request = calibrated(file, request, feed)
-    plan = _by_names(file, request, inputs, outputs) if inputs or outputs else _by_target(file, request)
-    notices, verification = [*amend(file.proto).notices, *plan.notices], None
-    if verify and (reference := reference_for(file, request, plan.fixed, feed, notices)):
-        verification = accepted(file, replace(request, fixed=plan.fixed), reference, list(plan.parts.values()), notices)
-    stem = file.path.stem if file.path else "model"
-    total = sum(map(arithmetic, plan.roles))
-    kept = sum(arithmetic(node) for node, role in plan.roles.items() if role is Role.CORE)
-    report = SplitReport(
-        target=request.target.name if request.target else None,
-        parts=summarize_parts(plan.parts, stem),
-        outputs=tuple(value.name for value in file.proto.graph.output),
-        share_in_core=kept / total if total else 1.0,
-        causes=tuple(plan.causes),
-        notices=with_warning_last([*notices, *(request.target.notices(plan.parts["core"]) if request.target else ())]),
-        verification=verification,
-    )
-    result = Split(plan.parts, report)
-    if folder:
-        external = {role: keeps_external_data(file, request.target if role == "core" else None) for role in plan.parts}
-        save_split(result, folder, stem, file, external)
-    return result
+@dataclass(frozen=True)
+class _Whole:
+    """The model on its way to being cut, with what has become of the source's nodes so far."""
+
+    proto: onnx.ModelProto
+    changes: list[Change]
 
 
-def _with_own_rules(file: ModelFile, request: Request) -> onnx.ModelProto:
-    outcome = attempt(file, replace(request, target=None, opset=None), is_asked=True)
-    if outcome.proto is None:
-        raise refusal(file, request, outcome.blockers)
+class Planner:
+    def __init__(self, file: ModelFile, request: Request, at_cuts: CutSizes, feed: Feed | None) -> None:
+        self._file, self._request, self._at_cuts, self._feed = file, request, at_cuts, feed
+        outcome = attempt(file, replace(request, target=None, opset=None), is_asked=True)
+        if outcome.proto is None:
+            raise refusal(file, request, outcome.blockers)
+        self._whole = _Whole(outcome.proto, changes_in(outcome.job, file.original or file.proto, outcome.proto))
+
+    def by_names(self, inputs: Sequence[str], outputs: Sequence[str]) -> Plan:
+        model = Model(self._whole.proto)
+        roles = roles_of(cut_at(model.graph, inputs, outputs))
+        parts = extract(model, roles)
+        pins = self._at_cuts.resolved(model, list(parts["core"].graph.input))
+        plan = Plan(parts, self._request.fixed, self._whole.changes, [])
+        if blockers := self._fit_cores(plan, pins, model.source):
+            core = ModelFile(parts["core"])
+            advice = hints(core, self._for_a_core(), attempt(core, self._for_a_core(pins)))
+            raise refusal(core, self._request, [*blockers, *advice], f"the core of {self._file.label}")
+        plan.shares = _shares(roles, load_at(model.source, measured_shapes(model, self._feed)))
+        return plan
+
+    def by_target(self, cores: int) -> Plan:
+        plain = replace(self._request, fixed=FixedInputs(), rules=())
+        pins = self._at_cuts.resolved(Model(self._whole.proto)) if self._at_cuts else {}
+        whole = self._normalized(self._whole, self._whole.proto, plain)
+        trial = ModelFile(as_if_pinned(whole.proto, pins))
+        best = _best_attempt(trial, plain)
+        fixed = replace(self._request.fixed, shapes={**self._request.fixed.shapes, **best.fixed.shapes})
+        if not (best.blockers or pins):
+            changes = changes_in(best.job, whole.proto, best.proto) if best.proto else []
+            core = _with_shapes(best) or whole.proto
+            return Plan({"core": core}, fixed, in_sequence(whole.changes, changes), best.job.notices)
+        whole = self._normalized(
+            whole, whole.proto if pins else best.job.model.source, replace(plain, fixed=best.fixed)
+        )
+        model, causes, advice = Model(whole.proto), list(best.blockers), list(hints(trial, plain, best))
+        load = load_at(whole.proto, shapes := measured_shapes(model, self._feed))
+        unfit = {*blamed_nodes(model.graph, causes), *(n for n in model.graph for x in n.outputs if x.name in pins)}
+        while any(map(is_core, (stages := best_cut(model.graph, unfit, cores, load)).values())):
+            roles = roles_of(stages)
+            plan = Plan(extract(model, roles), fixed, whole.changes, list(best.job.notices), _shares(roles, load))
+            if not (blockers := self._fit_cores(plan, pins, whole.proto)):
+                plan.causes = [replace(x, advice="") for x in self._of_the_source(causes, pins) if x.node]
+                plan.notices += [f"{hint.reason} {hint.advice}" for hint in advice]
+                plan.notices += self._pin_notice(model, load, shapes, plan.shares) if not pins else []
+                return plan
+            causes += blockers  # What crosses a cut has to suit the target too.
+            if not (blamed := {node for node in blamed_nodes(model.graph, blockers) if is_core(stages.get(node, 0))}):
+                break
+            unfit |= blamed
+        subject, offer = (
+            f"no part of {self._file.label} can be cut out, and it",
+            self._pin_notice(model, load, shapes, {}),
+        )
+        raise refusal(self._file, self._request, [*self._of_the_source(causes, pins), *advice], subject, "".join(offer))
+
+    def _of_the_source(self, causes: Sequence[Blocker], pins: Pins) -> list[Blocker]:
+        return at_source((cause for cause in causes if cause.origin not in pins), self._file.proto)
+
+    def _for_a_core(self, pins: Pins | None = None) -> Request:
+        """A core concedes nothing more: its first axis need not be a batch, and its types must suit the others."""
+        target = self._request.target
+        fixed = FixedInputs(pins or {}, weights=bool(target and target.ignores_overrides))
+        return replace(self._request, fixed=fixed, rules=())
+
+    def _fit_cores(self, plan: Plan, pins: Pins, whole: onnx.ModelProto) -> list[Blocker]:
+        pinned, blockers = read_graph(as_if_pinned(whole, pins)) if pins else None, []
+        for role, core in [(role, part) for role, part in plan.parts.items() if names_a_core(role)]:
+            own = pins_for(core, pinned) if pinned else {}
+            outcome = attempt(ModelFile(core), self._for_a_core(own))
+            blockers += outcome.blockers
+            if fitted := _with_shapes(outcome):
+                plan.parts[role] = fitted
+                plan.changes = in_sequence(plan.changes, changes_in(outcome.job, core, fitted))
+            plan.pinned |= {role: (core, own)} if own else {}
+            plan.notices += outcome.job.notices
+        return blockers
+
+    def _normalized(self, whole: _Whole, proto: onnx.ModelProto, request: Request) -> _Whole:
+        """`proto` is the whole's, or that with other floats."""
+        job = start(ModelFile(proto), request)
+        job.target = request.target
+        (pipeline := Pipeline(job, ANY_BACKEND, RuleSet(()), None)).normalize(job.model.graph)
+        if not pipeline.keep_to_opset(job.model.graph):  # A fused operator may expand to one that the opset lacks.
+            raise refusal(self._file, request, job.blockers)
+        result = job.model.to_proto()
+        return _Whole(result, in_sequence(whole.changes, changes_in(job, whole.proto, result)))
+
+    def _pin_notice(self, model: Model, load: Load, shapes: Shapes, shares: Mapping[str, float]) -> Iterator[str]:
+        """If much of the work stays outside only since a size is free, the option that fixes it."""
+        tensor = last_bottleneck(model.graph)
+        if tensor is None or not all(shapes.get(tensor.name, [0])):
+            return
+        roles, pins = roles_of(cut_at(model.graph, [tensor.name], [])), list[int | None](shapes[tensor.name])
+        share, reached = _shares(roles, load)["core"], sum(x for role, x in shares.items() if names_a_core(role))
+        trial = replace(self._for_a_core({tensor.name: pins}), gives_up=True)
+        if share > reached + WORTH_A_CORE and not attempt(ModelFile(extract(model, roles)["core"]), trial).blockers:
+            option = command_line(["--input-shape", f"{tensor.name}:{','.join(map(str, pins))}"])
+            yield f"{share:.0%} of the work fits once {tensor.name!r} has a fixed size. This one was measured: {option}"
+
+
+def _best_attempt(file: ModelFile, request: Request) -> Outcome:
+    failures = []
+    for outcome in attempts(file, request):
+        if not outcome.blockers:
+            return outcome
+        failures.append(outcome)
+    return min(failures, key=lambda outcome: len(outcome.blockers))
+
+
+def _with_shapes(outcome: Outcome) -> onnx.ModelProto | None:
+    if outcome.proto:
+        declare_shapes(outcome.job.model.graph, outcome.proto.graph)
     return outcome.proto
 
 
-def _for_a_part(request: Request) -> Request:
-    """A part concedes nothing more: its first axis need not be a batch, and its types must suit the others."""
-    return replace(
-        request, fixed=FixedInputs(weights=bool(request.target and request.target.ignores_overrides)), rules=()
-    )
-
-
-def _by_names(file: ModelFile, request: Request, inputs: Sequence[str], outputs: Sequence[str]) -> _Plan:
-    model = Model(_with_own_rules(file, request))
-    roles = cut_at(model.graph, inputs, outputs)
-    parts = extract(model, roles)
-    outcome = attempt(core := ModelFile(parts["core"]), _for_a_part(request))
-    if outcome.blockers:
-        raise refusal(core, request, outcome.blockers, f"the core of {file.label}")
-    return _Plan({**parts, "core": outcome.proto or core.proto}, request.fixed, roles, (), outcome.job.notices)
-
-
-def _normalized(proto: onnx.ModelProto, request: Request) -> onnx.ModelProto:
-    job = start(ModelFile(proto), request)
-    job.target = request.target
-    (pipeline := Pipeline(job, ANY_BACKEND, RuleSet(()), None)).normalize(job.model.graph)
-    if not pipeline.keep_to_opset(job.model.graph):  # A fused operator may expand to one that the opset lacks.
-        raise refusal(ModelFile(proto), request, job.blockers)
-    return job.model.to_proto()
-
-
-def _by_target(file: ModelFile, request: Request) -> _Plan:
-    plain = replace(request, fixed=FixedInputs(), rules=())
-    whole, failures = ModelFile(_normalized(_with_own_rules(file, request), plain)), list[Outcome]()
-    for best in attempts(whole, plain):
-        if not best.blockers:
-            break
-        failures.append(best)
-    else:
-        best = min(failures, key=lambda outcome: len(outcome.blockers))
-    fixed = replace(request.fixed, shapes={**request.fixed.shapes, **best.fixed.shapes})
-    if not best.blockers:
-        return _Plan({"core": best.proto or whole.proto}, fixed, notices=best.job.notices)
-    model = Model(_normalized(best.job.model.source, replace(plain, fixed=best.fixed)))
-    causes, advice = list(best.blockers), list(hints(whole, plain, best))
-    unfit = set(_blamed(model.graph, causes))
-    while Role.CORE in (roles := best_cut(model.graph, unfit)).values():
-        parts = extract(model, roles)
-        outcome = attempt(ModelFile(parts["core"]), _for_a_part(request))
-        if not outcome.blockers:
-            notices = [*best.job.notices, *outcome.job.notices, *(f"{hint.reason} {hint.advice}" for hint in advice)]
-            named = [replace(cause, advice="") for cause in causes if cause.node]
-            return _Plan(
-                {**parts, "core": outcome.proto or parts["core"]}, fixed, roles, named, [*dict.fromkeys(notices)]
-            )
-        # What crosses a cut has to suit the target too.
-        causes += outcome.blockers
-        blamed = {node for node in _blamed(model.graph, outcome.blockers) if roles.get(node) is Role.CORE}
-        if not blamed:
-            break
-        unfit |= blamed
-    raise refusal(file, request, [*causes, *advice], f"no part of {file.label} can be cut out, and it")
-
-
-def _blamed(graph: Graph, blockers: Sequence[Blocker]) -> Iterator[Node]:
-    """A constant that cannot be mended is copied wherever it is read, so its readers are to blame."""
-    values = {value.name: value for value in (*graph.inputs, *(value for node in graph for value in node.outputs))}
-    for blocker in blockers:
-        value = values.get(blocker.origin or blocker.output) if blocker.node else None
-        if value and (blocker.op == "input" or not value.producer):
-            yield from value.readers
-        elif value and value.producer:
-            yield from _with_readers_of_constants(value.producer)
-
-
-def _with_readers_of_constants(first: Node) -> list[Node]:
-    nodes = [first]
-    for node in nodes:
-        if all(value.is_constant or value.is_absent or value.producer in nodes for value in node.inputs):
-            nodes += [reader for value in node.outputs for reader in value.readers if reader not in nodes]
-    return nodes
+def _shares(roles: Mapping[Node, str], load: Load) -> dict[str, float]:
+    if not any(load.work.values()):  # With no arithmetic, nodes count alike.
+        load = replace(load, work={node.origin: 1 for node in roles})
+    return {role: load.share(node for node in roles if roles[node] == role) for role in dict.fromkeys(roles.values())}
