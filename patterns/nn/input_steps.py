@@ -153,11 +153,8 @@ def fold_input_steps(node: Node, x: Value, weights: Value) -> Value | None:
 
 
 @rule(f"({' | '.join(_MOVES)})(narrow := Cast(x, **_), *_, **_)", exactness="exact", stage="inputs")
-def move_input_before_narrowing(node: Node, narrow: Value, x: Value) -> Value:
-    """Whole numbers that are fed as floats can be moved as floats, up to the Cast that makes them floats again."""
-    source = x
-    while source.producer and source.producer.op in _MOVES:
-        source = source.producer.inputs[0]
+def move_before_narrowing(node: Node, narrow: Value, x: Value) -> Value:
+    """Floats that a narrow integer type holds, as pixels do, can be moved before they are cast to it."""
     assert narrow.producer
-    require(source in graph_inputs() and x.dtype.kind == "f" and _is_lossless(narrow.producer))
+    require(x.dtype.kind == "f" and narrow.dtype.itemsize < 4 and _is_lossless(narrow.producer))
     return rebuild(narrow.producer, rebuild(node, x)[0])[0]

@@ -135,7 +135,7 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     if job.blockers and (folded := job.tidied_by.intersection(x.name for x in job.rules if x.stage == "inputs")):
         return attempt(file, replace(request, disabled=request.disabled | folded), is_asked, liberties)
     if job.blockers:
-        may_help = job.wishes not in liberties and not has_node_without_rule(job)
+        may_help = job.wishes not in liberties and not nodes_without_rule(job)
         hasty = replace(request, gives_up=True)
         if may_help and not (bolder := attempt(file, hasty, is_asked, liberties | job.wishes)).blockers:
             return bolder
@@ -173,11 +173,11 @@ def _has_input_steps(job: Job, target: Target) -> bool:
     return False
 
 
-def has_node_without_rule(job: Job) -> bool:
-    """Whether an operator is in the way that the target lacks, and that no rule so much as mentions."""
+def nodes_without_rule(job: Job) -> list[Blocker]:
+    """In a job that is lost: those whose operator the target lacks, and no rule so much as mentions."""
     calls = (call for rule in (*job.rules, *builtin_rules()) for call in (rule.pattern, *rule.pattern.inner_calls))
-    lacking = {blocker.op for blocker in job.blockers if blocker.limit == "operator"}
-    return job.is_lost and bool(lacking.difference(op for call in calls for op in call.operators))
+    mentioned = {op for call in calls for op in call.operators} if job.is_lost else None
+    return [x for x in job.blockers if mentioned and x.limit == "operator" and x.op not in mentioned]
 
 
 def _stamp(proto: onnx.ModelProto) -> tuple[int | None, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..ir.dims import Size
 from ..ir.free_sizes import dimension_names, fed_sizes, formulas, free_dimensions
+from ..ir.graph import Value
 from ..ir.inference import TypeConflict
 from ..ir.model import FixedInputs, Model
 from ..language.library import builtin_rules
@@ -21,7 +22,7 @@ from ..support.errors import BuiltinRuleError, UsageError
 from ..support.programs import command_line
 from ..support.reports import FREE_SIZES, Blocker
 from ..targets.target import Effect, Evidence
-from .attempt import LAST_RESORT, Outcome, has_node_without_rule
+from .attempt import LAST_RESORT, Outcome, nodes_without_rule
 from .checking import IN_FLOATS
 from .concessions import attempts
 from .request import Request
@@ -31,14 +32,14 @@ _TRIAL_SIZES = (64, 224, 1)  # Each is for a model that does not run on those be
 _APPROXIMATE = "--allow-approximate"
 
 
-def _hint(name: str, reason: str, advice: str, options: str = "") -> Blocker:
+def hint(name: str, reason: str, advice: str, options: str = "") -> Blocker:
     """Its `detail` holds the options with which the model is known to fit."""
     return Blocker("", "model", "", name, reason, str(Effect.UNTESTED), str(Evidence.INFERRED), advice, detail=options)
 
 
 def with_hints(file: ModelFile, request: Request, outcome: Outcome) -> list[Blocker]:
     """If sizes are all that is in the way, that comes first. Other hints come last."""
-    only_sizes = None if has_node_without_rule(outcome.job) else _sizes_that_suffice(file, request, outcome)
+    only_sizes = _sizes_that_suffice(file, request, outcome)
     if not (offered := [only_sizes] if only_sizes else list(hints(file, request, outcome))):
         return outcome.blockers
     blockers = [replace(blocker, advice=blocker.advice.removesuffix(LAST_RESORT)) for blocker in outcome.blockers]
@@ -47,8 +48,8 @@ def with_hints(file: ModelFile, request: Request, outcome: Outcome) -> list[Bloc
 
 def hints(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:
     if options := _options_for_dimensions(outcome.job.model):
-        yield _hint(FREE_SIZES, "Some dimensions are free, which rules out many rewrites.", _fix_them(options))
-    if not has_node_without_rule(outcome.job):
+        yield hint(FREE_SIZES, "Some dimensions are free, which rules out many rewrites.", _fix_them(options))
+    if not nodes_without_rule(outcome.job):
         yield from _other_input_types(file, request, outcome)
         yield from _approximations(file, request, outcome)
 
@@ -60,6 +61,8 @@ def _fits(file: ModelFile, request: Request) -> bool:
 def _sizes_that_suffice(file: ModelFile, request: Request, outcome: Outcome) -> Blocker | None:
     model = Model(outcome.job.model.source, outcome.fixed)
     dimensions, fed = _options_for_dimensions(model), fed_sizes(model)
+    if not (dimensions or fed) or _computes_on_data(model, fed, nodes_without_rule(outcome.job)):
+        return None
     values = " ".join(command_line(["--input-value", f"{x.name}={','.join(['N'] * x.size)}"]) for x in fed)
     for fixes_dimensions, fixes_values in ((True, False), (False, True), (True, True)):
         if (fixes_dimensions and not dimensions) or (fixes_values and not fed):
@@ -73,8 +76,16 @@ def _sizes_that_suffice(file: ModelFile, request: Request, outcome: Outcome) -> 
                 causes = ["some dimensions are free"] * fixes_dimensions
                 causes += [f"the input {x.name!r} sets the size of a tensor" for x in fed if fixes_values]
                 ways = [f"{way} {values * fixes_values}".strip() for way in (dimensions if fixes_dimensions else [""])]
-                return _hint(FREE_SIZES, f"It needs fixed sizes, and {' and '.join(causes)}.", _fix_them(ways), ways[0])
+                return hint(FREE_SIZES, f"It needs fixed sizes, and {' and '.join(causes)}.", _fix_them(ways), ways[0])
     return None
+
+
+def _computes_on_data(model: Model, fed: Sequence[Value], blockers: Sequence[Blocker]) -> bool:
+    """Whether one of those nodes would be left if all sizes were fixed."""
+    varying, origins = set(model.inputs).difference(fed), {blocker.origin for blocker in blockers}
+    for node in model.graph if origins else ():
+        varying.update(node.outputs if node.op not in ("Shape", "Size") and varying.intersection(node.inputs) else ())
+    return any(value.name in origins for value in varying)
 
 
 def _with_dimensions_at(size: int, model: Model, fixed: FixedInputs) -> FixedInputs:
@@ -115,9 +126,7 @@ def _other_input_types(file: ModelFile, request: Request, outcome: Outcome) -> I
         if _fits(replace(file, proto=proto, original=file.original or file.proto), request):
             words = [word for name in names for word in ("--input-type", f"{name}:" * (len(inputs) > 1) + "float32")]
             advice = f"With {command_line(words)}, the same numbers are fed as floats."
-            yield _hint(
-                "input_types", "The target cannot compute on the type of an input.", advice, command_line(words)
-            )
+            yield hint("input_types", "The target cannot compute on the type of an input.", advice, command_line(words))
 
 
 def _approximations(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:
@@ -142,4 +151,4 @@ def _approximations(file: ModelFile, request: Request, outcome: Outcome) -> Iter
     else:
         name, reason = "float_types", "The target lacks a float type that the model uses."
         does = "With {}, that becomes float32."
-    yield _hint(name, reason, does.format(_APPROXIMATE), "" if left else _APPROXIMATE)
+    yield hint(name, reason, does.format(_APPROXIMATE), "" if left else _APPROXIMATE)

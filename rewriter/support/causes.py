@@ -60,7 +60,7 @@ def summary(blockers: Sequence[Blocker]) -> str:
     faults, hints = ([cause for cause in causes if is_hint(cause.first) is wanted] for wanted in (False, True))
     lines = [f"{cause.subject()}: {cause.first.reason} {cause.first.advice}" for cause in faults[:_MAX_LISTED]]
     if rest := faults[_MAX_LISTED:]:
-        operators = ", ".join(dict.fromkeys(blocker.op for cause in rest for blocker in cause.blockers))
+        operators = ", ".join(dict.fromkeys(blocker.op for cause in rest for blocker in cause.blockers if blocker.node))
         lines.append(f"And {len(rest)} more causes, in {operators}. `rewriter check --verbose` lists them.")
     lines += [f"{cause.first.reason} {cause.first.advice}" for cause in hints]
     return "\n".join(printable(f"  {line}".rstrip()) for line in lines)

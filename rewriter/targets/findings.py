@@ -117,7 +117,9 @@ class Finding:
         measured = partial(measure, node=node)
         case = next((case for case in self.either if all_hold(case, measured)), ())
         said = [condition.against(measured(condition.trait)) for condition in (*self.when, *case)]
-        return "; ".join(said if len(said) == 1 else (re.sub(", where (it|they) must be", ", not", each) for each in said))
+        return "; ".join(
+            said if len(said) == 1 else (re.sub(", where (it|they) must be", ", not", each) for each in said)
+        )
 
     def _holds(self, node: Node | None, tensor: Value | None = None, before: Node | None = None) -> bool:
         def measured(trait: str) -> Any:

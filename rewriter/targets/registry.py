@@ -136,8 +136,7 @@ def find_target_from(text: str, folder: Path, extending: Sequence[Path] = ()) ->
             raise UsageError(f"{path} extends itself")
         return read_profile(path, lambda base: find_target_from(base, path.parent, [*extending, path.resolve()]))
     known = [target.name for target in known_targets()]
-    kin = [name for name in main_names(known) if family_of(name) == family_of(_plain(text))]
-    near = f"; there are {', '.join(kin)}." if len(kin) > 1 else suggest(text, known) or "."
+    near = suggest(text, main_names(known)) or "."
     others = "`rewriter targets` lists all. Any other backend can be fitted by running it: `rewrite --on RUNNER.py`"
     raise UsageError(f"there is no target {text!r}{near} {others}")
 

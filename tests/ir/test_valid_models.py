@@ -116,5 +116,6 @@ def test_a_dropped_window_beside_a_free_axis_needs_opset_22():
     pool = "MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>"
     model = parse(f"(float[1,2,h,3] x) => (float[?,?,?,?] y) {{ y = {pool}(x) }}", 13)
     assert_equivalent(model, rewrite(model, opset=22))
-    with pytest.raises(UnsupportedModelError, match="`ceil_mode` gives another shape"):
+    with pytest.raises(UnsupportedModelError, match="--dim h=N") as refusal:
         rewrite(model, opset=12)
+    assert "`ceil_mode` gives another shape" in refusal.value.blockers[1].reason

@@ -9,7 +9,7 @@ from rewriter.drawing.net import Unfit
 from rewriter.drawing.quantized import moved_levels
 from rewriter.drawing.registry import generate
 
-from . import accelerators, tidying
+from . import accelerators, frames, tidying
 
 
 def any_of(*operators):
@@ -236,6 +236,7 @@ SPECIAL = {
     "where_always": constant_condition,
     "where_by_products": bounded_branches,
     **accelerators.STRATEGIES,
+    **frames.STRATEGIES,
     **tidying.STRATEGIES,
 }
 

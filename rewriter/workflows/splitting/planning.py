@@ -10,7 +10,7 @@ import onnx
 from ...engine.attempt import Outcome, attempt, start
 from ...engine.concessions import attempts
 from ...engine.cuts import WORTH_A_CORE, Load, best_cut, blamed_nodes, cut_at, is_core
-from ...engine.hints import hints
+from ...engine.hints import hint, hints
 from ...engine.pipeline import Pipeline
 from ...engine.provenance import at_source, changes_in, in_sequence
 from ...engine.request import ANY_BACKEND, Request
@@ -21,7 +21,7 @@ from ...language.rule_set import RuleSet
 from ...protos.files import ModelFile
 from ...running.feeds import Feed
 from ...support.programs import command_line
-from ...support.reports import Blocker, Change, names_a_core
+from ...support.reports import FREE_SIZES, Blocker, Change, names_a_core
 from ..measuring import Shapes, load_at, measured_shapes
 from ..refusing import refusal
 from .parts import extract, roles_of
@@ -89,22 +89,19 @@ class Planner:
             roles = roles_of(stages)
             plan = Plan(extract(model, roles), fixed, whole.changes, list(best.job.notices), _shares(roles, load))
             if not (blockers := self._fit_cores(plan, pins, whole.proto)):
-                plan.causes = [replace(x, advice="") for x in self._of_the_source(causes, pins) if x.node]
-                plan.notices += [f"{hint.reason} {hint.advice}" for hint in advice]
-                plan.notices += self._pin_notice(model, load, shapes, plan.shares) if not pins else []
+                plan.causes = [cause for cause in self._of_the_source(causes, pins) if cause.node]
+                advice = list(self._pin_hint(model, load, shapes, plan.shares)) or advice
+                plan.notices += [f"{each.reason} {each.advice}" for each in advice]
                 return plan
             causes += blockers  # What crosses a cut has to suit the target too.
             if not (blamed := {node for node in blamed_nodes(model.graph, blockers) if is_core(stages.get(node, 0))}):
                 break
             unfit |= blamed
-        subject, offer = (
-            f"no part of {self._file.label} can be cut out, and it",
-            self._pin_notice(model, load, shapes, {}),
-        )
-        raise refusal(self._file, self._request, [*self._of_the_source(causes, pins), *advice], subject, "".join(offer))
+        blockers = [*self._pin_hint(model, load, shapes, {}), *self._of_the_source(causes, pins), *advice]
+        raise refusal(self._file, self._request, blockers, f"no part of {self._file.label} can be cut out, and it")
 
     def _of_the_source(self, causes: Sequence[Blocker], pins: Pins) -> list[Blocker]:
-        return at_source((cause for cause in causes if cause.origin not in pins), self._file.proto)
+        return at_source((replace(cause, advice="") for cause in causes if cause.origin not in pins), self._file.proto)
 
     def _for_a_core(self, pins: Pins | None = None) -> Request:
         """A core concedes nothing more: its first axis need not be a batch, and its types must suit the others."""
@@ -135,17 +132,18 @@ class Planner:
         result = job.model.to_proto()
         return _Whole(result, in_sequence(whole.changes, changes_in(job, whole.proto, result)))
 
-    def _pin_notice(self, model: Model, load: Load, shapes: Shapes, shares: Mapping[str, float]) -> Iterator[str]:
+    def _pin_hint(self, model: Model, load: Load, shapes: Shapes, shares: Mapping[str, float]) -> Iterator[Blocker]:
         """If much of the work stays outside only since a size is free, the option that fixes it."""
         tensor = last_bottleneck(model.graph)
-        if tensor is None or not all(shapes.get(tensor.name, [0])):
+        if self._at_cuts or tensor is None or not all(shapes.get(tensor.name, [0])):
             return
         roles, pins = roles_of(cut_at(model.graph, [tensor.name], [])), list[int | None](shapes[tensor.name])
         share, reached = _shares(roles, load)["core"], sum(x for role, x in shares.items() if names_a_core(role))
         trial = replace(self._for_a_core({tensor.name: pins}), gives_up=True)
         if share > reached + WORTH_A_CORE and not attempt(ModelFile(extract(model, roles)["core"]), trial).blockers:
             option = command_line(["--input-shape", f"{tensor.name}:{','.join(map(str, pins))}"])
-            yield f"{share:.0%} of the work fits once {tensor.name!r} has a fixed size. This one was measured: {option}"
+            reason = f"{share:.0%} of the work fits once {tensor.name!r} has a fixed size."
+            yield hint(FREE_SIZES, reason, f"With the size that was measured, that is {option}.", option)
 
 
 def _best_attempt(file: ModelFile, request: Request) -> Outcome:
