@@ -102,7 +102,8 @@ def _attribute(attribute: AttributeProto) -> str:
 def _inferred_types(model: onnx.ModelProto) -> dict[str, str]:
     with suppress(RewriterError):  # A model that cannot be read is still worth a picture.
         values = (value for node in read_graph(model) for value in node.outputs)
-        return {v.name: type_text(v.known_dtype, v.known_shape) for v in values if v.known_dtype is not None}
+        types = {v.name: type_text(v.known_dtype, v.known_shape) for v in values if v.known_dtype is not None}
+        return {name: re.sub(r"\?\d+", "?", text) for name, text in types.items()}  # Their numbers differ by run.
     return {}
 
 

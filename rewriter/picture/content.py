@@ -96,8 +96,8 @@ class _Catalogue:
             module, kind=kind, label=shown(module.label, _LONGEST_LABEL), sheet=self._sheet(module.children)
         )
 
-    def _sheet(self, items: Sequence[Item]) -> dict[str, Any]:
-        return sheet({item: _width(self.items[self._ids[item]]) for item in items}, self._ids, self._readers)
+    def _sheet(self, items: Sequence[Item], is_bare: bool = False) -> dict[str, Any]:
+        return sheet({item: _width(self.items[self._ids[item]], is_bare) for item in items}, self._ids, self._readers)
 
     def describe(self, change: Change) -> dict[str, Any]:
         """Its `items` are the boxes that it replaces or, if it only inserts nodes, those that read from them."""
@@ -115,7 +115,7 @@ class _Catalogue:
 
     def _side(self, boxes: list[Box]) -> dict[str, Any]:
         tally = Counter(shown(box.op, _LONGEST_LABEL) for box in boxes).most_common()
-        drawing = self._sheet(boxes) if 0 < len(boxes) <= MOST_CHILDREN else None
+        drawing = self._sheet(boxes, is_bare=True) if 0 < len(boxes) <= MOST_CHILDREN else None
         return {"items": [self._ids[box] for box in boxes], "tally": tally, "sheet": drawing}
 
     def add_cause(self, cause: Cause) -> dict[str, Any]:
@@ -145,10 +145,14 @@ def _note(box: Box, flow: Flow) -> str:
     return flow.types.get(box.name, "") if box.kind in ("input", "output") else ""
 
 
-def _width(item: Mapping[str, Any]) -> int:
+def _width(item: Mapping[str, Any], is_bare: bool) -> int:
     """A guess in pixels, coarse so that layouts repeat. The page measures the text, and makes room if need be."""
-    letters = max(len(item.get("label", "")), len(item.get("note", "")), 16 if "sheet" in item else 8)
-    return 40 + 28 * -(-letters // 4)
+    letters = max(len(item.get("label", "")), len(item.get("note", "")))
+    if "sheet" in item:
+        letters = max(16, letters + 6)
+    elif not is_bare:
+        letters = max(letters, 8 if item.get("status") == "fits" else 12) + 3
+    return 24 + 15 * -(-letters // 2)
 
 
 def _tensors(names: Sequence[str], types: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -75,14 +75,14 @@ function drawCut({ top, cut }, width) {
 }
 
 /** Frames lie behind the edges, and these behind the boxes. */
-function drawSheet({ places, rows, edges, width }, isBare) {
+function drawSheet({ places, rows, edges, width }, isBare, depth = 0) {
   const open = places.filter((place) => place.inner);
   const frames = open.map(({ item, x, y, width, height }) =>
-    svg("rect", { class: `frame ${item.kind}`, x, y, width, height, rx: 9 }));
+    svg("rect", { class: `frame ${item.kind} ${depth % 2 ? "odd" : "even"}`, x, y, width, height, rx: 9 }));
   const lines = edges.flatMap((edge) => linesOf(edge, rows)).map(({ d, source }) =>
     svg("path", { class: "edge", d }, svg("title", {}, source.gives.map((tensor) => tensor.join("  ")).join("\n"))));
   const insides = open.map(({ x, y, inset, inner }) =>
-    svg("g", { transform: moved(x + inset, y + HEADING) }, drawSheet(inner)));
+    svg("g", { transform: moved(x + inset, y + HEADING) }, drawSheet(inner, isBare, depth + 1)));
   const cuts = rows.filter((row) => row.cut).map((row) => drawCut(row, width));
   return [frames, lines, insides, cuts, places.filter(({ item }) => item).map((place) => drawItem(place, isBare))];
 }

@@ -77,13 +77,14 @@ class Findings:
     def _rate(self, boxes: Sequence[Box], report: Report) -> dict[Box, Status]:
         """Constants, inputs and outputs have a status only if they are the cause of something."""
         cores = {part.role for part in report.parts if part.is_core} if isinstance(report, SplitReport) else set()
+        changed: Status = "mended" if cores else "changed"  # A split's report does not tell the two apart.
         statuses: dict[Box, Status] = {}
         for cause in reversed(self.causes):
             statuses |= dict.fromkeys(cause.boxes, cause.status)
         for box in (box for box in boxes if box.kind == "node"):
             if self.parts and self.parts[box] not in cores and statuses.get(box) != "blocked":
                 statuses[box] = "cpu"
-            statuses.setdefault(box, "changed" if box in self._changed else "fits")
+            statuses.setdefault(box, changed if box in self._changed else "fits")
         return statuses
 
     def original_of(self, box: Box) -> list[Box]:

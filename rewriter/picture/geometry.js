@@ -1,4 +1,4 @@
-// Graphviz has arranged each module's children as closed boxes. This stretches that to make room for open ones.
+// Graphviz has arranged each module's children as closed boxes. This makes room for open ones.
 
 const HEADING = 30; // Of an open module.
 const MARGIN = 16;
@@ -48,23 +48,20 @@ function sizeOf(slot, opened) {
   return { item, inner, width, height: inner.height + HEADING + 10, inset: (width - inner.width) / 2 };
 }
 
-/** A rising function of x, under which the room of each place is as wide as it needs. */
-function stretch(places) {
-  const tight = places.filter((place) => place.width > place.slot.width);
-  const ends = tight.flatMap(({ slot }) => [slot.x - slot.width / 2, slot.x + slot.width / 2]).sort((a, b) => a - b);
-  const spans = ends.slice(1).map((to, at) => {
-    const over = tight.filter(({ slot }) => Math.abs((ends[at] + to) / 2 - slot.x) < slot.width / 2);
-    return { from: ends[at], to, gain: Math.max(0, ...over.map((place) => place.width / place.slot.width - 1)) };
-  });
-  return (x) => spans.reduce((sum, span) => sum + span.gain * Math.max(0, Math.min(x, span.to) - span.from), x);
+/** Where x goes in a row, whose places push the rest aside if they are wider than Graphviz was told. */
+function pushed(x, { places }) {
+  const push = ({ slot, width }) => (Math.sign(x - slot.x) * Math.max(0, width - slot.width)) / 2;
+  return places.reduce((sum, place) => sum + push(place), x);
 }
 
 /** Where all of a sheet goes. Without `opened`, its boxes are bare, as in the pictures of a change. */
 function arrange(sheet, opened) {
   const places = sheet.slots.map((slot) => ({ slot, ...sizeOf(slot, opened) }));
   const rows = [];
-  for (const { slot, height, item } of places) {
-    const row = (rows[slot.row] ??= { height: 0 });
+  for (const place of places) {
+    const { slot, height, item } = place;
+    const row = (rows[slot.row] ??= { height: 0, places: [] });
+    row.places.push(place);
     row.height = Math.max(row.height, height);
     row.cut ??= item && partOf(item)?.cut.length ? item : undefined;
   }
@@ -74,13 +71,12 @@ function arrange(sheet, opened) {
     row.top = at ? height + gap : 0;
     height = row.top + row.height;
   });
-  const stretched = stretch(places);
   for (const place of places) {
-    const { x, width, row } = place.slot;
-    place.x = (stretched(x - width / 2) + stretched(x + width / 2) - place.width) / 2;
+    const { x, row } = place.slot;
+    place.x = pushed(x, rows[row]) - place.width / 2;
     place.y = rows[row].top + (rows[row].height > 60 ? 0 : (rows[row].height - place.height) / 2);
   }
-  const routes = sheet.edges.map((edge) => edge.via.map(stretched));
+  const routes = sheet.edges.map((edge) => edge.via.map((x, at) => pushed(x, rows[sheet.slots[edge.tail].row + 1 + at])));
   const xs = [...places.flatMap((place) => [place.x, place.x + place.width]), ...routes.flat()];
   const left = xs.reduce((a, b) => Math.min(a, b), xs[0] ?? 0);
   for (const place of places) place.x -= left;

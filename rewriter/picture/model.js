@@ -14,7 +14,8 @@ const modules = items.filter((item) => item.sheet && item !== root);
 const childrenOf = (module) => module.sheet.slots.filter((slot) => !slot.port).map((slot) => items[slot.item]);
 const ancestorsOf = (item) => (item.parent && item.parent !== root ? [...ancestorsOf(item.parent), item.parent] : []);
 const partOf = (item) => (item.kind === "part" ? report.parts[item.label] : undefined);
-const holdsMost = (item) => item.kind === "module" && item.size > 0.7 * root.size;
+const isSplit = modules.some(partOf);
+const holdsMost = (item) => !isSplit && item.sheet && item.size > 0.7 * root.size;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 for (const change of report.changes) for (const id of change.items) (items[id].changes ??= []).push(change);

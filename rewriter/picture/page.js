@@ -3,7 +3,7 @@
 const BOXES_AT_FIRST = 24;
 const picture = byId("picture");
 const opened = new Set();
-let [selected, matches, zoom] = [null, null, 1];
+let [selected, matches, zoom, isZoomedByHand] = [null, null, 1, false];
 
 const elementOf = (item, within = picture) => within.querySelector(`[data-item="${item.id}"]`);
 
@@ -37,10 +37,17 @@ function setZoom(wanted) {
   for (const size of ["width", "height"]) drawing.setAttribute(size, drawing.viewBox.baseVal[size] * zoom);
 }
 
+/** Shows all of an open module's width, as far as its text stays legible. */
+function zoomToFit(module) {
+  const width = module === root ? picture.firstElementChild.viewBox.baseVal.width : elementOf(module).getBBox().width + 40;
+  if (!isZoomedByHand) setZoom(Math.max(0.65, Math.min(1, (picture.clientWidth - 16) / width)));
+}
+
 /** Zooms about a point of the window, or else about the picture's middle. */
 function zoomBy(factor, point) {
   const [view, before] = [picture, picture.firstElementChild].map((element) => element.getBoundingClientRect());
   const { x, y } = point ?? { x: view.x + view.width / 2, y: view.y + view.height / 2 };
+  isZoomedByHand = true;
   setZoom(zoom * factor);
   const after = picture.firstElementChild.getBoundingClientRect();
   const gain = after.width / before.width;
@@ -56,7 +63,8 @@ function redraw() {
 
 function toTheTop() {
   redraw();
-  setZoom(Math.max(0.7, Math.min(1, picture.clientWidth / picture.firstElementChild.viewBox.baseVal.width)));
+  isZoomedByHand = false;
+  zoomToFit(root);
   picture.scrollTo((picture.scrollWidth - picture.clientWidth) / 2, 0);
 }
 
@@ -76,8 +84,10 @@ function toggle(module) {
   const before = elementOf(module).getBoundingClientRect();
   if (!opened.delete(module)) opened.add(module);
   redraw();
+  zoomToFit(opened.has(module) ? module : module.parent);
   const after = elementOf(module).getBoundingClientRect();
   picture.scrollBy(after.x + after.width / 2 - before.x - before.width / 2, after.y - before.y);
+  elementOf(module).scrollIntoView({ block: "nearest", inline: "nearest" });
   elementOf(module).focus({ preventScroll: true });
 }
 
@@ -86,8 +96,11 @@ function reveal(box) {
   for (const module of closed) opened.add(module);
   if (closed.length) redraw();
   select(box);
+  zoomToFit(box.parent);
   const [view, found] = [picture, elementOf(box)].map((element) => element.getBoundingClientRect());
-  picture.scrollBy(found.x + found.width / 2 - view.x - view.width / 2, found.y - view.y - view.height / 2);
+  const around = (elementOf(box.parent) ?? picture.firstElementChild).getBoundingClientRect();
+  const { x, width } = around.width < view.width ? around : found;
+  picture.scrollBy(x + width / 2 - view.x - view.width / 2, found.y - view.y - view.height / 3);
 }
 
 /** Picks out some boxes, or none. If a button asks for them, the first is shown at once. */

@@ -54,7 +54,7 @@ def legend(report: Report) -> dict[Status, tuple[str, str]]:
         return {
             "blocked": ("blocked", "No rule makes it fit, so it runs on the CPU."),
             "cpu": ("on the CPU", "It lies outside the core, which is the part for the backend."),
-            "changed": ("rewritten", "It is in the core, where an equal form replaced it."),
+            "mended": ("rewritten", "It is in the core, where an equal form replaced it."),
             "fits": fits,
         }
     mended, changed, was = (

@@ -204,6 +204,20 @@ def test_a_model_whose_types_clash_or_that_has_no_node_is_drawn():
     assert drawn(helper.make_model(helper.make_graph([], "empty", [x], [x])))["drawn"] == 2
 
 
+def test_a_size_that_is_not_known_reads_the_same_each_time():
+    source = model([node("a", "NonZero", "x"), node("b", "Cast", "a", to=1)])
+    assert drawn(source)["items"][1]["gives"] == [["a:", "int64[2, ?]"]]
+
+
+def test_a_hint_is_a_step_to_try_and_no_cause():
+    hint = Blocker(
+        "", "model", "", "free_dimensions", "Sizes are free.", "refused", "ran", "Fix them.", detail="--dim n=N"
+    )
+    data = drawn(chain(["a"]), check_report(hint, blocker("a", "Relu"), next_command="rewriter rewrite"))
+    assert data["steps"] == ["Sizes are free. Fix them.", "`rewriter rewrite`"] and len(data["causes"]) == 1
+    assert data["verdict"]["text"].endswith("once its sizes are fixed")
+
+
 def test_names_that_are_not_utf8_are_shown():
     source = chain(["/QQ/a", "/QQ/b", "c"])
     source.ParseFromString(source.SerializeToString().replace(b"QQ", b"\xff\xfe"))

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import rewriter
 from rewriter.picture import page
 from rewriter.support.reports import Change, printable
 
+from ..models import fixture
 from .samples import HOSTILE, blocker, chain, check_report, network, split_network, tangle
 
 _OVERLAPS = """() => {
@@ -132,3 +134,17 @@ def test_five_thousand_nodes_in_one_scope_are_drawn_a_few_at_a_time(visit):
     assert "It is too odd." in tab.inner_text("#details") and tab.locator("#picture .item").count() < 100
     tab.click("#open-all")
     assert tab.locator("#picture .node").count() == 5000
+
+
+def test_a_real_rewrite_shows_the_rule_and_its_identity(visit, tmp_path):
+    reports = []
+    rewriter.rewrite(fixture("yolov3"), "opencv-4.5", html=(path := tmp_path / "yolov3.html"), on_report=reports.append)
+    tab = visit(path.read_bytes())
+    assert tab.title() == "yolov3.onnxtxt was rewritten, and fits opencv-4.5"
+    tab.locator(".cause", has=tab.locator("b:text-is('Conv')")).first.click()
+    name = tab.inner_text("#details h2 + p")
+    (change,) = [change for change in reports[0].changes if name in change.old]
+    (rule,) = [rule for rule in rewriter.rules() if rule.name == change.rule]
+    assert " ".join(rule.identity.replace("`", "").split()) in tab.inner_text("#details")
+    assert "SAME_LOWER" in tab.inner_text("#inspector section:first-child")
+    assert tab.locator(".after .item").count() == len(change.new)
