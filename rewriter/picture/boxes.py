@@ -41,7 +41,7 @@ class Flow:
     """The main graph of a model."""
 
     boxes: list[Box]  # In running order.
-    types: dict[str, str]  # For each tensor, what is known of it, as in "int64[2] = [1, -1]".
+    types: dict[str, str]  # For each tensor, what is known of it, as in "constant int64[2] = [1, -1]".
 
 
 def read_flow(model: onnx.ModelProto) -> Flow:
@@ -110,7 +110,8 @@ def _inferred_types(model: onnx.ModelProto) -> dict[str, str]:
 def _constants(graph: onnx.GraphProto) -> dict[str, str]:
     nodes = (node for node in graph.node if qualified_name(node) == "Constant" and node.output)
     written = {node.output[0]: _attribute(attribute) for node in nodes for attribute in node.attribute}
-    return written | {tensor.name: _tensor(tensor) for tensor in graph.initializer}
+    written |= {tensor.name: _tensor(tensor) for tensor in graph.initializer}
+    return {name: f"constant {text}" for name, text in written.items()}
 
 
 def _tensor(tensor: TensorProto) -> str:

@@ -26,9 +26,10 @@ def content(name: str, source: onnx.ModelProto, report: Report, results: Sequenc
     flow = read_flow(source)
     findings = Findings(flow.boxes, report)
     catalogue = _Catalogue(findings)
-    drawn = catalogue.add_boxes(flow, [b for b in flow.boxes if b.kind != "constant" or b in findings.statuses])
-    root = catalogue.add_module(tree(drawn, findings.parts))
     parts = report.parts if isinstance(report, SplitReport) else ()
+    _drop_edges_to_earlier_parts(findings.parts, roles := [part.role for part in parts])
+    drawn = catalogue.add_boxes(flow, [b for b in flow.boxes if b.kind != "constant" or b in findings.statuses])
+    root = catalogue.add_module(tree(drawn, findings.parts, roles))
     for result in _cores_last(parts, results) if report.changes else ():
         catalogue.add_result(read_flow(result))
     changes = [told for change in report.changes if (told := catalogue.describe(change))["items"]]
@@ -39,7 +40,7 @@ def content(name: str, source: onnx.ModelProto, report: Report, results: Sequenc
         "verdict": {"status": status, "text": shown(verdict)},
         "legend": wording.legend(report),
         "facts": [(label, shown(text)) for label, text in wording.facts(report)],
-        "notices": [shown(notice, _LONGEST_PROSE) for notice in report.notices],
+        "notices": ["\n".join(shown(line, _LONGEST_PROSE) for line in each.split("\n")) for each in report.notices],
         "steps": [shown(step, _LONGEST_PROSE) for step in wording.next_steps(report)],
         "causes": [catalogue.add_cause(cause) for cause in findings.causes],
         "changes": changes,
@@ -49,6 +50,12 @@ def content(name: str, source: onnx.ModelProto, report: Report, results: Sequenc
         "root": root,
         "items": catalogue.items,
     }
+
+
+def _drop_edges_to_earlier_parts(parts: Mapping[Box, str], roles: list[str]) -> None:
+    """They carry only sizes, which the split has folded."""
+    for box, role in parts.items():
+        box.sources = [each for each in box.sources if roles.index(parts.get(each, role)) <= roles.index(role)]
 
 
 class _Catalogue:
@@ -121,7 +128,7 @@ class _Catalogue:
     def add_cause(self, cause: Cause) -> dict[str, Any]:
         for box, blocker in cause.boxes.items():
             said = {"reason": blocker.reason, "detail": blocker.detail, "advice": blocker.advice, "rule": blocker.rule}
-            said |= {"effect": wording.effect(blocker.effect), "evidence": wording.evidence(blocker.evidence)}
+            said |= {"effect": wording.effect(blocker.effect), "evidence": wording.evidence(blocker)}
             self.items[self._ids[box]].setdefault("causes", []).append({"status": cause.status, **_prose(said)})
         items = sorted(self._ids[box] for box in cause.boxes)
         return {"status": cause.status, "items": items, **_prose(wording.cause_words(cause))}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -13,7 +13,7 @@ import numpy as np
 import pygraphviz
 
 from .boxes import Box
-from .modules import Item, boxes_in
+from .modules import Item, Module, boxes_in
 
 _POINTS_PER_INCH = 72
 _PORT_WIDTH = 4
@@ -49,12 +49,14 @@ def sheet(widths: Mapping[Item, int], ids: Mapping[Item, int], readers: Mapping[
     for side, ports in (("entry", entries), ("exit", exits)):
         for _, carried in groupby(ports, ports.__getitem__):
             slots.append({"port": side, "width": _PORT_WIDTH, "carries": [ids[box] for box in carried]})
-    arranged = _arrange(tuple(slot["width"] for slot in slots), tuple(edges), len(widths), first_exit)
+    parts = [at for at, item in enumerate(widths) if isinstance(item, Module) and item.is_part]
+    ordering = (*edges, *(pair for pair in pairwise(parts) if pair not in edges))  # So that a cut is a straight line.
+    arranged = _arrange(tuple(slot["width"] for slot in slots), ordering, len(widths), first_exit)
     return {
         "slots": [{**slot, "x": x, "row": row} for slot, x, row in zip(slots, arranged.xs, arranged.rows, strict=True)],
         "edges": [
             {"tail": tail, "head": head, "via": route, "carries": list(carried)}
-            for ((tail, head), carried), route in zip(edges.items(), arranged.routes, strict=True)
+            for ((tail, head), carried), route in zip(edges.items(), arranged.routes, strict=False)
         ],
     }
 

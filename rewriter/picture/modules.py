@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise, takewhile
 from typing import TypeAlias, TypeVar
 
 import networkx as nx
@@ -41,12 +41,12 @@ def boxes_in(item: Item) -> list[Box]:
     return item.boxes if isinstance(item, Module) else [item]
 
 
-def tree(boxes: Sequence[Box], parts: Mapping[Box, str]) -> Module:
-    """`parts` gives each node of a split model its role, and is empty for a model in one piece."""
+def tree(boxes: Sequence[Box], parts: Mapping[Box, str], roles: Sequence[str]) -> Module:
+    """`parts` gives each node of a split model one of the `roles`, and is empty for a model in one piece."""
     paths = _paths([box for box in boxes if box.kind not in ("input", "output")], parts)
     if parts:
-        roles = _groups({box: (parts[box],) for box in paths})
-        inner: list[Item] = [Module(role, _only_module(_children(paths, held)), True) for role, held in roles]
+        held = {role: [box for box in paths if parts[box] == role] for role in roles}
+        inner: list[Item] = [Module(x, _only_module(_children(paths, held[x])), True) for x in roles if held[x]]
     else:
         inner = _only_module(_children(paths, list(paths)))
     return Module("", [*_terminals(boxes, "input"), *inner, *_terminals(boxes, "output")])
@@ -62,13 +62,24 @@ def _terminals(boxes: Iterable[Box], kind: str) -> list[Item]:
     return found if len(found) <= _MOST_TERMINALS else [Module(f"{kind}s", _in_runs(found))]
 
 
+def _scopes(nodes: Sequence[Box]) -> dict[Box, tuple[str, ...]]:
+    """Exporters leave some nodes without a scope. They take the one that the nodes before and after them share."""
+    scopes = {box: box.scope for box in nodes}
+    named = [at for at, box in enumerate(nodes) if box.scope or "/" in str(box.name)]
+    for before, after in pairwise(named):
+        steps = zip(nodes[before].scope, nodes[after].scope, strict=False)
+        shared = tuple(step for step, _ in takewhile(lambda pair: pair[0] == pair[1], steps))
+        scopes |= dict.fromkeys(nodes[before + 1 : after], shared)
+    return scopes
+
+
 def _paths(nodes: Sequence[Box], parts: Mapping[Box, str]) -> _Paths:
     """In running order. What only prepares weights is moved to its first reader, wherever the file has it."""
     fixed: set[Box] = set()
     for box in nodes:
         if fixed.issuperset(box.sources):
             fixed.add(box)
-    paths, places = {box: box.scope for box in nodes}, {box: index for index, box in enumerate(nodes)}
+    paths, places = _scopes(nodes), {box: index for index, box in enumerate(nodes)}
     first_readers: dict[Box, Box] = {}
     for box in reversed(nodes):
         if box in fixed and (reader := first_readers.get(box)) and parts.get(box) == parts.get(reader):
@@ -121,17 +132,25 @@ def _quotient(keys: Mapping[Box, _Key]) -> nx.DiGraph[_Key]:
 
 
 def _in_runs(items: list[Item]) -> list[Item]:
-    """Too many items are cut into runs, where the fewest tensors pass."""
+    """Too many items are gathered in runs. A large module stays in sight between them."""
     if len(items) <= MOST_CHILDREN:
         return items
-    length, passing = max(_SHORTEST_RUN, math.ceil(len(items) / _RUNS)), _passing(items)
-    runs, start = [], 0
+    large = max(_SHORTEST_RUN, sum(len(boxes_in(item)) for item in items) / _RUNS)
+    length, runs = max(_SHORTEST_RUN, math.ceil(len(items) / _RUNS)), []
+    for is_large, some in groupby(items, lambda item: len(boxes_in(item)) > large):
+        runs += [[item] for item in some] if is_large else _cut(list(some), length)
+    return [Module(_span(run[0], run[-1]), _in_runs(run)) if len(run) > 1 else run[0] for run in runs]
+
+
+def _cut(items: list[Item], length: int) -> list[list[Item]]:
+    """Into runs of about that length, where the fewest tensors pass."""
+    runs, start, passing = [], 0, _passing(items)
     while len(items) - start > length * 3 // 2:
         ends = range(start + length // 2, start + length * 3 // 2)
         end = min(ends, key=lambda at: (passing[at], abs(at - start - length)))
         runs.append(items[start:end])
         start = end
-    return [Module(_span(run[0], run[-1]), _in_runs(run)) for run in [*runs, items[start:]]]
+    return [*runs, items[start:]]
 
 
 def _passing(items: Sequence[Item]) -> list[int]:

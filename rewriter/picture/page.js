@@ -1,6 +1,6 @@
 // The page's state, and what changes it.
 
-const BOXES_AT_FIRST = 24;
+const BOXES_AT_FIRST = isSplit ? 10 : 24; // The cuts should be in sight.
 const picture = byId("picture");
 const opened = new Set();
 let [selected, matches, zoom, isZoomedByHand] = [null, null, 1, false];

@@ -45,7 +45,7 @@ function causeList() {
   }
   const rules = [...byRule].sort((a, b) => b[1].length - a[1].length).map(([rule, found]) =>
     picker("rule", found.sort((a, b) => a.id - b.id),
-      html("span", { class: "head" }, html("code", {}, rule), html("small", {}, counted(found.length, "node")))));
+      html("span", { class: "head" }, html("code", { title: rule }, rule), html("small", {}, counted(found.length, "node")))));
   return [
     section("Causes", causes.length ? causes : paragraph("The report names none.", "muted")),
     rules.length && section("Rules", rules),
@@ -89,7 +89,7 @@ function causeCard(cause) {
   return html("div", { class: `card ${cause.status}` },
     html("em", {}, cause.effect),
     prose(cause.reason),
-    cause.detail && html("p", {}, "Here: ", html("code", {}, cause.detail)),
+    cause.detail && prose(`Here: ${cause.detail}`),
     prose(cause.advice),
     paragraph(cause.evidence, "muted"));
 }

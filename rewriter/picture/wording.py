@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..support.reports import CheckReport, RewriteReport, SplitReport, Verification, needs_only_sizes
+from ..support.reports import Blocker, CheckReport, RewriteReport, SplitReport, Verification, needs_only_sizes
 from .findings import Cause, Report, Status, is_hint
 
 _PRECISION = {"exact": "Exact", "rounding": "Equal up to rounding", "approximate": "Approximate"}
@@ -119,5 +119,6 @@ def effect(word: str) -> str:
     return _EFFECTS.get(word, word)
 
 
-def evidence(word: str) -> str:
-    return _EVIDENCE.get(word, word)
+def evidence(blocker: Blocker) -> str:
+    """Of what was not shown to work, nothing was seen."""
+    return "" if blocker.effect == "not shown to work" else _EVIDENCE.get(blocker.evidence, blocker.evidence)

@@ -1,23 +1,17 @@
 import os
-import shutil
 
 import pytest
 
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_PATIENCE_MS = 120_000
+from .browsing import CHROMIUM, PATIENCE_MS, chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
     """For one module only, since Playwright keeps an event loop running in the thread."""
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
+    if CHROMIUM is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield (launched := playwright.chromium.launch(executable_path=program, args=_QUIET, timeout=_PATIENCE_MS))
-        launched.close()
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
@@ -25,7 +19,7 @@ def visit(browser, tmp_path):
     """Opens a page from a file. It must ask for nothing else, and log no error."""
     path, requests, complaints = tmp_path / "page.html", [], []
     tab = browser.new_page(viewport={"width": 1280, "height": 800})
-    tab.set_default_timeout(_PATIENCE_MS)
+    tab.set_default_timeout(PATIENCE_MS)
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
     tab.on("pageerror", lambda error: complaints.append(error.message))

@@ -15,7 +15,19 @@ from rewriter.protos.weights import Span
 from rewriter.support.reports import Blocker, Change, RewriteReport
 
 from ..models import parse
-from .samples import HOSTILE, blocker, chain, check_report, data_of, model, network, node, split_network, tangle
+from .samples import (
+    HOSTILE,
+    blocker,
+    chain,
+    check_report,
+    data_of,
+    model,
+    network,
+    node,
+    split_network,
+    split_report,
+    tangle,
+)
 
 
 def drawn(source, report=None, results=()):
@@ -66,6 +78,16 @@ def test_modules_come_from_the_dynamo_exporters_metadata():
 def test_a_module_that_is_entered_twice_comes_twice():
     names = ["/a/0", "/a/1", "/b/2", "/a/3", "/a/4"]
     assert outline(drawn(chain(names))) == [("a", names[:2]), "/b/2", ("a (2)", names[3:])]
+
+
+def test_a_node_without_a_scope_joins_the_module_around_it():
+    names = ["/a/b/0", "Add_1", "/a/c/2", "Add_3", "/d/4"]
+    assert outline(drawn(chain(names))) == [("a", names[:3]), *names[3:]]
+
+
+def test_a_large_module_is_not_hidden_in_a_run():
+    names = [f"/{'large/' * (40 <= at < 80)}{at}" for at in range(120)]
+    assert ("large", names[40:80]) in outline(drawn(chain(names)))
 
 
 def test_what_prepares_a_weight_stands_with_its_reader():
@@ -185,6 +207,15 @@ def test_a_split_is_drawn_by_part_and_a_folded_node_goes_with_its_reader():
     assert [part["cut"] for part in data["parts"].values()][:2] == [[], [["/a/1:", "float32[1, 4], from core1"]]]
 
 
+def test_parts_stay_whole_and_in_order_where_a_size_was_folded():
+    nodes = [node("a", "Relu", "x"), node("s", "Shape", "a"), node("r", "Expand", "x", "s"), node("b", "Relu", "x")]
+    nodes.append(node("c", "Sum", "a", "r", "b"))
+    cuts = {"pre": ("x", "input"), "core": ("x", "input"), "post": ("r:", "pre")}
+    data = drawn(model(nodes), split_report({"pre": ("r",), "core": ("a",), "post": ("b", "c")}, cuts))
+    assert outline(data) == [("pre", ["r"]), ("core", ["a", "s"]), ("post", ["b", "c"])]
+    assert [slot["row"] for slot in data["items"][data["root"]]["sheet"]["slots"]] == [0, 1, 2, 3, 4]
+
+
 def test_no_weight_is_read(monkeypatch):
     monkeypatch.setattr(Span, "chunks", lambda *_: pytest.fail("it read external data"))
     outside = TensorProto(name="w:", data_type=1, dims=[4, 2**30], data_location=TensorProto.EXTERNAL)
@@ -193,7 +224,11 @@ def test_no_weight_is_read(monkeypatch):
     small = numpy_helper.from_array(np.float32(0.1), "s:")
     nodes = [node("a", "MatMul", "x", "w"), node("b", "Sum", "a", "v", "s")]
     reads = drawn(model(nodes, [outside, damaged, small]))["items"][2]["reads"]
-    assert reads == [["a:", "float32[1, 1073741824]"], ["v:", "float32[1073741824]"], ["s:", "float32[] = 0.1"]]
+    assert reads == [
+        ["a:", "float32[1, 1073741824]"],
+        ["v:", "constant float32[1073741824]"],
+        ["s:", "constant float32[] = 0.1"],
+    ]
 
 
 def test_a_model_whose_types_clash_or_that_has_no_node_is_drawn():
