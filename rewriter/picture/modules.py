@@ -138,7 +138,8 @@ def _in_runs(items: list[Item]) -> list[Item]:
     large = max(_SHORTEST_RUN, sum(len(boxes_in(item)) for item in items) / _RUNS)
     length, runs = max(_SHORTEST_RUN, math.ceil(len(items) / _RUNS)), []
     for is_large, some in groupby(items, lambda item: len(boxes_in(item)) > large):
-        runs += [[item] for item in some] if is_large else _cut(list(some), length)
+        stretch = list(some)
+        runs += [[item] for item in stretch] if is_large else _cut(stretch, length)
     return [Module(_span(run[0], run[-1]), _in_runs(run)) if len(run) > 1 else run[0] for run in runs]
 
 
