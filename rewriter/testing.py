@@ -33,8 +33,8 @@ from .workflows.refusing import refusal
 
 __all__ = ["check_rule", "fires", "models", "parse"]
 
-_ROUNDING = 32  # In steps of the float type, relative to the element or the tensor's largest.
-_APPROXIMATELY = 1e-2
+_ROUNDING_ULPS = 32  # Relative to the element, plus the tensor's largest.
+_UNSTATED_ERROR = 1e-2  # For an approximate rule that states none.
 
 
 def parse(text: str, opset: int = 18, seed: int | None = None) -> onnx.ModelProto:
@@ -63,7 +63,10 @@ def parse(text: str, opset: int = 18, seed: int | None = None) -> onnx.ModelProt
 def models(
     text: str, opsets: Sequence[int] = (18,), sizes: Sequence[int] = range(1, 6), **choices: Sequence[object]
 ) -> strategies.SearchStrategy[onnx.ModelProto]:
-    """A Hypothesis strategy for `parse(text)`, in which each `$name` is drawn: from `choices`, or else from `sizes`."""
+    """A Hypothesis strategy for `parse(text)`, at one of the `opsets`.
+
+    Each `$name` is drawn from the keyword of that name, as in `mode=["edge", "reflect"]`, or else from `sizes`.
+    """
     names = dict.fromkeys(re.findall(r"\$(\w+)", text))
     drawn = strategies.fixed_dictionaries({name: strategies.sampled_from(choices.get(name, sizes)) for name in names})
 
@@ -92,7 +95,7 @@ def _for_target(rule: Step, model: onnx.ModelProto, target: TargetSource | None)
     if target is None:
         return rule
     if not isinstance(rule, Rule):
-        raise UsageError(f"{rule.name} is a pass, and only a rule waits for a target to refuse a node")
+        raise UsageError(f"{rule.name} is a pass, and `target=` works only with a rule")
     return _RuleForTarget(rule, find_target(target).for_model(model))
 
 
@@ -109,7 +112,7 @@ def check_rule(
     *,
     target: TargetSource | None = None,
 ) -> None:
-    """Asserts that the rule or pass fires on the model, and that the result is valid, equal and final.
+    """Asserts that the rule or pass fires on the model, and that the result is valid, equal and a fixed point.
 
     Equal means on ONNX Runtime with optimisations off, as closely as the rule's exactness claims, on the
     feeds or else on those that `verify` generates. Where ONNX Runtime lacks an operator of the model,
@@ -118,7 +121,7 @@ def check_rule(
     """
     rule = _for_target(rule, model, target)
     result, applied = _apply(rule, model)
-    assert rule.name in applied, f"{rule.name} did not fire{_because(rule, model)}"
+    assert rule.name in applied, f"{rule.name} did not fire{_reason_for_not_firing(rule, model)}"
     onnx.checker.check_model(result, full_check=True)
     original, rewritten = None if reference else Session(model), Session(result)
     generated = None if feeds else Reference(result if reference else model, FixedInputs())
@@ -142,7 +145,7 @@ def _assert_equal_on_real_data(rule: Step, generated: Reference, result: onnx.Mo
             assert output.agrees, f"{rule.name} changed {output.name!r}, which {output.problem}"
 
 
-def _because(rule: Step, model: onnx.ModelProto) -> str:
+def _reason_for_not_firing(rule: Step, model: onnx.ModelProto) -> str:
     return "".join(f": {found.reason}" for found in why(model, rule)[:1]) if isinstance(rule, Rule) else ""
 
 
@@ -159,6 +162,6 @@ def _assert_equal(actual: Any, wanted: Any, rule: Step, message: str) -> None:
         np.testing.assert_array_equal(actual, wanted, message, strict=True)
         return
     step = max(float(np.finfo(np.asarray(wanted).dtype).eps), float(np.finfo(np.float32).eps))
-    share = _ROUNDING * step if rule.exactness is Exactness.ROUNDING or rule.error else _APPROXIMATELY
+    share = _ROUNDING_ULPS * step if rule.exactness is Exactness.ROUNDING or rule.error else _UNSTATED_ERROR
     largest = float(np.abs(np.nan_to_num(wanted, posinf=0, neginf=0)).max(initial=1))
     np.testing.assert_allclose(actual, wanted, share, share * largest + (rule.error or 0), err_msg=message, strict=True)

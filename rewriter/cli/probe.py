@@ -24,19 +24,21 @@ _ONLY_ERRORS = 3
 @click.command()
 @click.option("--runner", metavar="NAME|RUNNER.py", help="Runs a model on the backend, and gives its outputs.")
 @parameters.python
-@click.option("--minutes", type=float, help=f"How long the runner is tried. Default: {api.PROBE_MINUTES:g}.")
+@click.option("--minutes", type=float, help=f"How long to probe with --runner. Default: {api.PROBE_MINUTES:g}.")
 @click.option("--streak", type=int, metavar="N", help="End early, once N networks in a row are right.")
-@click.option("--target", "-t", help="Begin from this target's limits.")
+@click.option("--target", "-t", help="Start from this target's limits.")
 @click.option("--command", metavar="'CC {}'", help="In place of a runner: exits with 0 if it accepts the model at {}.")
-@click.option("--output", "-o", type=click.Path(path_type=Path), required=True, metavar="T.toml", help="The profile.")
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), required=True, metavar="T.toml", help="Profile to write."
+)
 @click.option("--operators", multiple=True, metavar="A,B", help="Try only these operators.")
 @click.option("--opset", type=int, help="With --command: try them at this opset. Default: the newest that works.")
 @click.option("--jobs", "-j", type=int, help="How many models run at once. Default: one for each core.")
-@click.option("--timeout", default=api.PROBE_TIMEOUT, metavar="SECONDS", help="When one run counts as a refusal.")
+@click.option("--timeout", default=api.PROBE_TIMEOUT, metavar="SECONDS", help="A longer run counts as a refusal.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.pass_context
 def probe(context: click.Context, /, output: Path, operators: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Learn a target from a backend's own behaviour."""
+    """Learn a target by running test models on a backend."""
     import onnxruntime
 
     context.meta["json"] = as_json
@@ -46,7 +48,7 @@ def probe(context: click.Context, /, output: Path, operators: tuple[str, ...], a
         with _interruptible(), _progress(is_timed=bool(options["runner"])) as advance:
             report = api.probe(output=output, operators=names, on_progress=advance, **options)
     except KeyboardInterrupt:
-        click.echo("Interrupted. Run the same command to go on from here.", err=True)
+        click.echo("Interrupted. Run the same command to resume.", err=True)
         context.exit(INTERRUPTED)
     if as_json:
         display.as_json(report)

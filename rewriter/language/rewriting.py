@@ -42,7 +42,7 @@ Stage: TypeAlias = Literal["expand", "simplify", "prepare", "inputs", "lower", "
 class Exactness(IntEnum):
     """What a rule preserves. Later members are weaker."""
 
-    EXACT = 0  # The same bits.
+    EXACT = 0  # The same values, though a zero may change its sign.
     ROUNDING = 1  # The same real function, or within 1e-6 of it; may assume finite values.
     APPROXIMATE = 2  # A stated larger error, or a narrower type.
 

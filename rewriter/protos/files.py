@@ -38,7 +38,7 @@ _PARSE_ERRORS = (
 _NOT_ONNX = {
     rb"\Z": "it is empty",
     rb"(\xef\xbb\xbf)?version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)": "it is a web page, as a failed download leaves",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)": "it is a web page, probably from a failed download",
     rb"PK\x03\x04": "it is a zip archive, as PyTorch and Keras write; export the model to ONNX first",
     rb"\x80[\x02-\x05]": "it is a pickle, as PyTorch writes; export the model to ONNX first",
     rb"(?s)....TFL3": "it is a TFLite model",

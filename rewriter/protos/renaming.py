@@ -41,7 +41,7 @@ def read_renaming(graph: onnx.GraphProto, wanted: Mapping[str, str] | None) -> d
             hint = suggest(old, names) or "; `rewriter inspect` lists them"
             raise UsageError(f"the model has no input or output {old!r}{hint}")
         if not isinstance(new, str) or not new:
-            raise UsageError(f"the new name of {old!r} must be some text, not {new!r}")
+            raise UsageError(f"the new name of {old!r} must be a non-empty string, not {new!r}")
     for name, count in Counter(wanted.get(name, name) for name in names).items():
         if count > 1:
             raise UsageError(f"two inputs or outputs would both be named {name!r}")
@@ -71,4 +71,4 @@ def with_names_of(original: onnx.ModelProto, candidate: onnx.ModelProto) -> tupl
         return candidate, ()
     copy = deepcopy(candidate)
     rename_interface(copy.graph, renamed)
-    return copy, (f"Paired by their places: {', '.join(f'{old!r} with {new!r}' for new, old in renamed.items())}.",)
+    return copy, (f"Matched by position: {', '.join(f'{old!r} with {new!r}' for new, old in renamed.items())}.",)

@@ -56,7 +56,7 @@ class ModelWriter:
         self._moved: list[onnx.TensorProto] = []
         self._written: dict[Path, Staged] = {}
         with writing(path):
-            self._place = _place_of(path, source, self._is_external)
+            self._place = _destination(path, source, self._is_external)
             self._data_files = DataFiles(self._place, source.files)
             if self._is_external:
                 self._sort_weights()
@@ -106,7 +106,7 @@ class ModelWriter:
         if data_file not in self._written:
             # A copy, since ONNX refuses data behind a link of either kind.
             earlier = next(iter(self._written.values()), None)
-            chunks = earlier.chunks() if earlier else _moved_out(self._moved, location)
+            chunks = earlier.chunks() if earlier else _external_chunks(self._moved, location)
             self._transaction.remove(data_file)
             self._written[data_file] = self._transaction.write(data_file, chunks, through_link=False)
         for tensor in self._moved:
@@ -118,7 +118,7 @@ class ModelWriter:
         return [self._proto.SerializeToString()] if self._is_external else encode(self._proto)
 
 
-def _place_of(path: Path, source: ModelFile, is_external: bool) -> Path:
+def _destination(path: Path, source: ModelFile, is_external: bool) -> Path:
     """Data is looked for beside a link, not beside what it leads to. So where there is any, the link is replaced."""
     is_replaced = path.is_symlink() and (is_external or data_files_of(path))
     place = in_real_folder(path) if is_replaced else path.resolve()
@@ -155,7 +155,7 @@ def _as_text(proto: onnx.ModelProto, path: Path, syntax: str) -> bytes:
     return bytes(onnx.serialization.registry.get(syntax).serialize_proto(proto))
 
 
-def _moved_out(tensors: Iterable[onnx.TensorProto], location: Path) -> Iterator[bytes]:
+def _external_chunks(tensors: Iterable[onnx.TensorProto], location: Path) -> Iterator[bytes]:
     offset = 0
     for tensor in tensors:
         size = byte_size(tensor)

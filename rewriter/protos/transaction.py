@@ -154,17 +154,17 @@ class Transaction:
                 begun.append(step)
                 with writing(step.destination):
                     step.apply(is_last=step is self._steps[-1])
-                self._settle(step.destination.parent)
+                self._sync_folder(step.destination.parent)
         except BaseException:
             with suppress(OSError):  # The way back leads through whole states only, so it may end at any.
                 for step in reversed(begun):
                     step.undo()
-                    self._settle(step.destination.parent)
+                    self._sync_folder(step.destination.parent)
             raise
         for chore in self._chores:
             _quietly(chore)
 
-    def _settle(self, folder: Path) -> None:
+    def _sync_folder(self, folder: Path) -> None:
         """So that the steps reach the disk in their order. Windows cannot open a folder."""
         if self._is_durable:
             with suppress(OSError), ExitStack() as stack:

@@ -64,7 +64,8 @@ def _check_tensor(tensor: TensorProto) -> None:
     if is_external(tensor):
         entries = {entry.key: entry.value for entry in tensor.external_data}
         _check_text(entries.values())
-        _check(all(entries.get(key, "0").isdecimal() for key in ("offset", "length")), f"{name!r} has no valid offset")
+        for key in ("offset", "length"):
+            _check(entries.get(key, "0").isdecimal(), f"the external data of {name!r} has an invalid {key}")
         length = int(entries.get("length", 0))
         is_whole = length == 0 or length >= byte_size(tensor)  # ONNX Runtime takes 0 for a length that is not given.
     elif tensor.HasField("raw_data"):
@@ -125,7 +126,9 @@ class _Checker:
         _check(node.op_type and any(node.output), f"{label} has no operator or no output")
         _check(all(a.type or a.ref_attr_name for a in node.attribute), f"an attribute of {label} has no type")
         domain = "" if node.domain == "ai.onnx" else node.domain
-        _check(domain or domain in self._versions, f"{label} is ONNX's own, and the model gives no opset for those")
+        _check(
+            domain or domain in self._versions, f"{label} is a standard operator, but the default domain has no opset"
+        )
         version = self._versions.get(domain)
         if self._in_function or not version or not defs.has(node.op_type, version, domain):
             return
@@ -136,7 +139,8 @@ class _Checker:
                 bare.attribute.append(attribute)
             else:
                 formal = schema.attributes.get(attribute.name)
-                _check(formal and int(formal.type) == attribute.type, f"{label} takes no such {attribute.name!r}")  # type: ignore[call-overload]
+                is_known = formal and int(formal.type) == attribute.type  # type: ignore[call-overload]
+                _check(is_known, f"the attribute {attribute.name!r} of {label} is unknown, or has the wrong type")
                 bare.attribute.append(_stand_in(attribute))
         try:
             if not schema.deprecated:

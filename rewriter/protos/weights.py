@@ -43,7 +43,7 @@ class Span:
                 for start in range(0, self.length, size):
                     chunk = file.read(wanted := min(size, self.length - start))
                     if len(chunk) < wanted:
-                        raise InvalidModelError(f"its external data {self.path} ends too soon")
+                        raise InvalidModelError(f"its external data {self.path} is truncated")
                     yield chunk
         except OSError as error:
             raise InvalidModelError(f"its external data {self.path} cannot be read: {error.strerror}") from None

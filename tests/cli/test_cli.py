@@ -156,7 +156,7 @@ def test_the_driveworks_story(tmp_path):
         },
         "tonemapType": "none",
     }
-    assert "Paired by their places" in (verified := run("verify", fixture("yolov3"), fitted)).output
+    assert "Matched by position" in (verified := run("verify", fixture("yolov3"), fitted)).output
     assert verified.exit_code == 0
 
 

@@ -23,10 +23,10 @@ from rewriter.targets.target import Evidence
 from rewriter.targets.toml import KEYS
 from rewriter.targets.vocabulary import UNKNOWN
 from rewriter.workflows.learning.bench import Bench
-from rewriter.workflows.learning.caution import exceptions, widened
 from rewriter.workflows.learning.induction import Observations
 from rewriter.workflows.learning.sampling import fresh_samples
 from rewriter.workflows.learning.sites import Site
+from rewriter.workflows.learning.widening import exceptions, widened
 from rewriter.workflows.learning.witnesses import read_witness
 
 from ..backends.environments import python_with
@@ -108,15 +108,15 @@ def test_a_trait_that_is_unknown_explains_no_failure():
 
 
 def test_a_wide_limit_spares_the_forms_that_real_models_have():
-    def limits(is_dear):
+    def limits(is_important):
         random, seen = Random(0), Observations()
         for _ in range(60):
             seen.add({"mode": random.choice("ab")}, random.random() < 0.3)
         for _ in range(10):
-            seen.add({"mode": "c"}, has_failed=False, is_dear=is_dear)
+            seen.add({"mode": "c"}, has_failed=False, is_important=is_important)
         return [list(map(str, each)) for each in seen.explain(seen.failed, anew=True)]
 
-    assert limits(is_dear=False) == [[]] and limits(is_dear=True) == [['mode != "c"']]
+    assert limits(is_important=False) == [[]] and limits(is_important=True) == [['mode != "c"']]
 
 
 def test_a_fault_that_hangs_on_the_values_binds_the_whole_operator():
@@ -154,7 +154,7 @@ def test_the_forms_of_real_models_are_cut_out_of_a_wide_limit():
     for _ in range(200):
         traits = {"mode": random.choice("abc"), "rank": random.randint(2, 5), "X.elements": random.randint(1, 99)}
         is_usual = (traits["mode"], traits["rank"]) == ("a", 4)
-        seen.add(traits, not is_usual and random.random() < 0.5, is_dear=is_usual)
+        seen.add(traits, not is_usual and random.random() < 0.5, is_important=is_usual)
     assert [sorted(map(str, case)) for case in exceptions(seen, seen.where())] == [['mode == "a"', "rank == 4"]]
 
 
@@ -286,11 +286,11 @@ def test_it_goes_on_after_it_was_stopped(name, tmp_path):
         (
             "import numpy, onnxruntime\ndef load(path):\n    run, rng = onnxruntime.InferenceSession(path).run, numpy.random.default_rng()\n"
             "    return lambda *given: [y + rng.normal(0, 0.01, y.shape) for y in run(*given)]",
-            "other answers each time",
+            "different results each time",
         ),
         (
             "import os, onnxruntime\ndef load(path):\n    assert os.urandom(1)[0] > 80\n    return onnxruntime.InferenceSession(path).run",
-            "other answers each time",
+            "different results each time",
         ),
     ],
 )

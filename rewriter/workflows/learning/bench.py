@@ -24,14 +24,14 @@ from ...support.errors import UsageError
 from ...support.reports import printable
 from ...targets.target import Effect
 from .precision import FLOAT32
-from .scouting import Scouts
 from .sketch import Sketch
 from .trials import Trial, side_by_side, trials
+from .workers import Workers
 
 _MAX_MESSAGE = 200
 _MAX_JOINED, _MAX_FAILED_JOINS = 12, 5
-_MAX_FLUKES = 5  # Beyond these, only a share of the failures may be such as do not come again.
-_MAX_SHARE_OF_FLUKES = 0.35
+_MAX_FLAKY = 5  # Beyond these, only a share of the failures may fail to reproduce.
+_MAX_FLAKY_SHARE = 0.35
 POISONED_HEAP = {"MALLOC_PERTURB_": "165"}  # glibc then fills unused memory, so reading it is not right by luck.
 
 
@@ -39,10 +39,10 @@ class OutOfTime(Exception):
     """Ends whatever is being tried."""
 
 
-class Unsteady(UsageError):
+class Nondeterministic(UsageError):
     def __init__(self, backend: str) -> None:
         super().__init__(
-            f"{backend} gives other answers each time it runs the same model, so nothing can be learnt from it. "
+            f"{backend} gives different results each time it runs the same model, so nothing can be learnt from it. "
             "Turn off whatever is random in it. If it cannot run twice at once, pass --jobs 1"
         )
 
@@ -67,9 +67,9 @@ class Bench:
         self.precision, self.timeout, self.deadline, self.runs = FLOAT32, timeout, math.inf, 0
         self.variables: Mapping[str, str] = POISONED_HEAP
         self.hosts = HostPool(lambda: Backend(runner, python, timeout, self.variables))
-        self.scouts = Scouts()
+        self.workers = Workers()
         self.tells_of_cpu, self._turns = False, Semaphore(jobs)
-        self._doubted = self._flukes = self._failed_joins = 0
+        self._rerun = self._flaky = self._failed_joins = 0
         with self.hosts.borrowed() as backend:
             self.name = str(backend)
 
@@ -83,10 +83,10 @@ class Bench:
         """Also ends what other threads are running."""
         self.deadline = 0
         self.hosts.stop()
-        self.scouts.stop()
+        self.workers.stop()
 
     def restart(self, variables: Mapping[str, str]) -> None:
-        """With those in the environment."""
+        """With those environment variables."""
         self.variables = variables
         self.hosts.stop()
 
@@ -151,7 +151,7 @@ class Bench:
             if not self.deadline:  # It was stopped from here.
                 raise OutOfTime from None
             if len(some) == 1:
-                return [Verdict(Effect.REFUSED, _brief(str(failure)))]
+                return [Verdict(Effect.REFUSED, _shortened(str(failure)))]
             apart = self._verdicts(some[: len(some) // 2]) + self._verdicts(some[len(some) // 2 :])
             self._failed_joins += all(verdict.is_right for verdict in apart)  # It may take only one input.
             return apart
@@ -170,7 +170,7 @@ class Bench:
     def _problem(self, model: onnx.ModelProto, feed: Feed, got: Sequence[Array], wanted: Sequence[Array]) -> str:
         precision, got = self.precision, [np.asarray(result) for result in got]
         if any(a.shape == b.shape and a.dtype.kind not in "fiub" for a, b in zip(got, wanted, strict=True)):
-            return "its output is not made of numbers"
+            return "its output is not numeric"
         off = [at for at, pair in enumerate(zip(got, wanted, strict=True)) if not precision.is_close(*pair)]
         if off and not any(precision.is_beyond_rounding(got[at], wanted[at]) for at in off):
             spreads = precision.spreads(model, feed, wanted)
@@ -178,16 +178,16 @@ class Bench:
         return f"its output {(difference(got[off[0]], wanted[off[0]]) or (0, 'is off'))[1]}" if off else ""
 
     def confirms(self, model: onnx.ModelProto, feeds: Sequence[Feed], failure: Verdict) -> bool:
-        """Whether the failure comes again. Too many that do not mean that the runner is at fault."""
+        """Whether the failure reproduces. If too many do not, the runner is at fault."""
         again = self.verdict_on(model, feeds)
-        is_fluke = again is None or (again.effect is None if failure.is_right else again.is_right)
-        self._doubted, self._flukes = self._doubted + 1, self._flukes + is_fluke
-        if self._flukes > _MAX_FLUKES + _MAX_SHARE_OF_FLUKES * self._doubted:
-            raise Unsteady(self.name)
-        return not is_fluke
+        is_flaky = again is None or (again.effect is None if failure.is_right else again.is_right)
+        self._rerun, self._flaky = self._rerun + 1, self._flaky + is_flaky
+        if self._flaky > _MAX_FLAKY + _MAX_FLAKY_SHARE * self._rerun:
+            raise Nondeterministic(self.name)
+        return not is_flaky
 
 
-def _brief(message: str) -> str:
+def _shortened(message: str) -> str:
     """Without the scratch folder's name, which means nothing to a reader."""
     text = printable(re.sub(r"[^\s'\"]*rewriter-\w+[/\\]", "", message))
     return text if len(text) <= _MAX_MESSAGE else f"{text[: _MAX_MESSAGE // 2]} ... {text[-_MAX_MESSAGE // 2 :]}"

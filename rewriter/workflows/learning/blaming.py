@@ -22,12 +22,12 @@ from ...targets.forms import is_idle
 from ...targets.target import Effect
 from ...targets.vocabulary import traits_of_tensor
 from .bench import Bench, Verdict
-from .culprits import node_that_overruns, node_with_constant_first, node_with_misread_default
+from .culprits import node_that_overruns, node_with_constant_first, node_with_misread_default, runs_right
 from .knowledge import Knowledge
-from .scouting import Brief
 from .sites import ANY_OUTPUT, ANY_TENSOR, IS_READ, SOURCE, Place, places_in
 from .sketch import Sketch
 from .splicing import bypassed
+from .workers import LearntTarget
 
 _PLAIN_READERS: dict[str, tuple[int, dict[str, Any]]] = {  # How often each takes the tensor, and its attributes.
     "Add": (2, {}),
@@ -48,7 +48,7 @@ class Blamer:
     def tensor_at_fault(self, sketch: Sketch) -> tuple[Sketch, Place, Verdict] | None:
         """If one of its tensors fails under every plain operator: the first of those models."""
         for place in places_in(sketch.graph):
-            if place.site != ANY_TENSOR or not place.tensor or self._has_its_like_passed(place):
+            if place.site != ANY_TENSOR or not place.tensor or self._has_similar_passed(place):
                 continue
             failing = []
             for plain in _plain_readers(sketch, place.tensor.name):
@@ -70,10 +70,15 @@ class Blamer:
         for rank in range(1, len(_ORDINARY_SHAPE) + 1):
             ordinary = np.random.default_rng(rank).standard_normal(_ORDINARY_SHAPE[-rank:], np.float32)
             sketch = replace(plain, inputs={name: [ordinary] for name in plain.inputs}, free={})
-            if sketch.is_valid and self._knowledge.has_failed(self._bench.verdict(sketch)) is False:
-                self._knowledge.note_pass(sketch.graph)
+            self._passes(sketch)
 
-    def _has_its_like_passed(self, place: Place) -> bool:
+    def _passes(self, sketch: Sketch) -> bool:
+        """A pass is also recorded."""
+        if has_passed := runs_right(sketch, self._bench, self._knowledge):
+            self._knowledge.note_pass(sketch.graph)
+        return has_passed
+
+    def _has_similar_passed(self, place: Place) -> bool:
         assert place.tensor
         traits = traits_of_tensor(place.tensor, is_between_neighbours=False)
         same = [Condition(t, "==", traits[t]) for t in ("tensor.type", "tensor.rank", "tensor.fixed") if t in traits]
@@ -84,7 +89,7 @@ class Blamer:
             return bool(alike) and all(alike & seen.where(Condition(t, ">=", traits[t])) for t in sizes)
 
     def place_at_fault(self, sketch: Sketch) -> tuple[Sketch, Place]:
-        """For a pair, it also finds the ways of parting the two that do not help. One may be cut from the model."""
+        """For a pair, it also finds the no-ops that fail to separate the two. One may be cut from the model."""
         sketch, through = self._without_idle_nodes(sketch)
         places = [place for place in places_in(sketch.graph) if place.site != ANY_TENSOR]
         pairs = sorted((place for place in reversed(places) if place.site.after), key=_unlikelihood)
@@ -93,23 +98,23 @@ class Blamer:
         nodes = [place for place in places if place.site.is_node]
         if culprit := node_with_misread_default(sketch, self._bench, self._knowledge):
             return sketch, culprit
-        if len(nodes) == 1 and not self._parted(sketch, pairs, _OFTEN_DROPPED)[0]:
+        if len(nodes) == 1 and not self._separated(sketch, pairs, _OFTEN_DROPPED)[0]:
             return sketch, nodes[0]
         swapped = node_with_constant_first(sketch, self._bench, self._knowledge) if len(nodes) > 1 else None
         if culprit := swapped or node_that_overruns(sketch, self._knowledge):
             return sketch, culprit
         read = [value for value in sketch.graph.outputs if value.producer and value.readers]
         overlooked = [Place(ANY_OUTPUT, tensor=value, cause=IS_READ) for value in read if self._overlooks_outputs()]
-        unparted: list[Place] = []
+        inseparable: list[Place] = []
         for place in list({_ends(place): place for place in reversed(overlooked + pairs)}.values())[::-1]:
-            is_cured, dropped = self._parting(sketch, place, through)
+            is_cured, dropped = self._separation(sketch, place, through)
             if is_cured:
                 return sketch, replace(place, through=dropped)
-            unparted += [replace(place, through=dropped)] * (not place.cause)
-        return sketch, nodes[0] if len(nodes) == 1 or not pairs else min(unparted, key=_unlikelihood)
+            inseparable += [replace(place, through=dropped)] * (not place.cause)
+        return sketch, nodes[0] if len(nodes) == 1 or not pairs else min(inseparable, key=_unlikelihood)
 
     def _without_idle_nodes(self, sketch: Sketch) -> tuple[Sketch, tuple[str, ...]]:
-        """Those that were put between two neighbours in vain, and their operators."""
+        """Drops the no-ops that failed to separate two neighbours, and gives their operators."""
         through: list[str] = []
         for node in [node for node in sketch.graph if is_idle(node) and node.output.readers]:
             shorter = bypassed(sketch, node.output.name)
@@ -124,8 +129,7 @@ class Blamer:
                 cast = helper.make_node("Cast", [name := place.tensor.name], ["as_floats"], to=TensorProto.FLOAT)
                 outputs = tuple(cast.output[0] if each == name else each for each in sketch.outputs)
                 hidden = replace(sketch, nodes=(*sketch.nodes, cast), outputs=outputs)
-                if hidden.is_valid and self._knowledge.has_failed(self._bench.verdict(hidden)) is False:
-                    self._knowledge.note_pass(hidden.graph)
+                if self._passes(hidden):
                     of_type = Condition("tensor.type", "==", place.tensor.dtype.name)
                     is_general = self._fails_from_any_node(hidden, place.tensor, of_type)
                     return replace(place, site=ANY_OUTPUT, cause=(of_type,)) if is_general else place
@@ -146,38 +150,40 @@ class Blamer:
 
     def _overlooks_outputs(self) -> bool:
         """Whether so many pairs fail only when what lies between is an output, that any pair may."""
-        found = (each for each in self._knowledge.explanations if each.lead.site.operator != OUTPUT)
-        covered = [self._knowledge.covered(each.lead.site, each.when) for each in found]
+        found = (each for each in self._knowledge.explanations if each.example.site.operator != OUTPUT)
+        covered = [self._knowledge.covered(each.example.site, each.when) for each in found]
         at_outputs = (some for some in covered if all(each.sample.traits.get("tensor.is-output") for each in some))
         pairs = {(each.site, each.sample.traits.get(SOURCE)) for some in at_outputs for each in some}
         return len(pairs) >= _ENOUGH_PAIRS
 
-    def _parting(self, sketch: Sketch, place: Place, through: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
+    def _separation(self, sketch: Sketch, place: Place, through: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Whether any node between the two helps, and the operators of those that do not."""
         while True:
-            is_cured, added = self._parted(sketch, [place], through)
+            is_cured, added = self._separated(sketch, [place], through)
             if is_cured or set(added) <= set(through):
                 return is_cured, through
             through = (*through, *added)
 
-    def _parted(self, sketch: Sketch, pairs: Sequence[Place], through: tuple[str, ...]) -> tuple[bool, list[str]]:
-        """Whether it is right once the engine has parted those pairs, and the operators with which it did."""
+    def _separated(self, sketch: Sketch, pairs: Sequence[Place], through: tuple[str, ...]) -> tuple[bool, list[str]]:
+        """Whether it is right once the engine has separated those pairs, and the operators with which it did."""
         ends = ((*_ends(pair), pair.cause or ()) for pair in pairs)
         findings = [Finding("", Effect.WRONG, (reader,), (source,), when, through) for reader, source, when in ends]
         limits = [limit for finding in findings for limit in finding.limits]
-        # Without the other limits on pairs, which would keep the engine from trying each way of parting these.
-        known = Brief(self._knowledge.brief.base, [each for each in self._knowledge.brief.findings if not each.after])
+        # Without the other limits on pairs, which would keep the engine from trying each way to separate these.
+        known = LearntTarget(
+            self._knowledge.learnt.base, [each for each in self._knowledge.learnt.findings if not each.after]
+        )
         target = replace(known.target.extended("", limits=limits), preferred_opsets=(None,))
         try:
-            parted = fit(ModelFile(sketch.model), Request(target)).proto
+            separated = fit(ModelFile(sketch.model), Request(target)).proto
         except RewriterError:
-            parted = None
-        if parted is None:
+            separated = None
+        if separated is None:
             return False, []
-        old, new = (Counter(map(_form, nodes)) for nodes in (sketch.nodes, parted.graph.node))
+        old, new = (Counter(map(_form, nodes)) for nodes in (sketch.nodes, separated.graph.node))
         if old - new:  # That it is right with one of its nodes changed says nothing about the pair.
             return False, []
-        is_cured = self._knowledge.has_failed(self._bench.verdict_on(parted, sketch.feeds)) is False
+        is_cured = self._knowledge.has_failed(self._bench.verdict_on(separated, sketch.feeds)) is False
         return is_cured, [op for op, _ in new - old if op != "Constant"]
 
 

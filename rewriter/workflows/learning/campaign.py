@@ -30,18 +30,18 @@ from ...drawing.registry import EVERYDAY, GENERATORS
 from ...support.errors import UsageError
 from ...targets.findings import ANY, Finding
 from ...targets.target import Effect, Target
-from .appeals import Appeals
 from .bench import OutOfTime
 from .examining import Examiner
+from .false_alarms import FalseAlarms
 from .fitting import Draw, drawn_and_fitted
-from .knowledge import Explanation, Knowledge, Worth
+from .knowledge import Explanation, Knowledge, Priority
 from .sampling import Sample, drawn_alone, fresh_samples, some_opset
-from .scouting import LOGGER
 from .sites import IS_IMAGE, Site
 from .sketch import MALFORMED, Sketch
-from .study import Student
+from .study import Learner
 from .variations import grown, with_siblings
 from .witnesses import built_in_findings, read_witness
+from .workers import LOGGER
 
 # Of the time. The first goes to trying each operator once, if that takes so long, and the last to fresh networks alone.
 _FIRST_SHARE, _LAST_SHARE = 0.2, 0.05
@@ -55,12 +55,12 @@ _OTHER_NETWORKS = {fusable_network: 3, plain_network: 2, free_network: 2, exotic
 _Activity = Callable[[Random], object]
 
 
-def _lateness(base: Target, op: str) -> tuple[bool, bool]:
+def _sweep_order(base: Target, op: str) -> tuple[bool, bool]:
     """On a slow backend there is no time for every operator. Those that nothing is known of go first, the rare last."""
     return op in base.known_operators, not any(generator in EVERYDAY for generator in GENERATORS[op])
 
 
-def _precedents(operators: Sequence[str]) -> list[Finding]:
+def _known_faults(operators: Sequence[str]) -> list[Finding]:
     """What one importer overlooks, another is likely to. Many such forms are too rare to be drawn in time."""
     found = (each for findings in built_in_findings().values() for each in findings if each.witness)
     drawn = (each for each in found if {*operators} & {*each.operators})
@@ -75,11 +75,11 @@ class Campaign:
         self.networks = self.declined = self.streak = 0
         self._examiner, self._bench, self._faults = examiner, examiner.bench, examiner.faults
         self._seconds, self._wanted_streak, self._start = seconds, streak, time.monotonic()
-        self._operators, self._appeals = list(operators) or drawable_operators(), Appeals(examiner)
-        self._sweep = deque(sorted(self._operators, key=partial(_lateness, self._faults.base)))
-        self._usual_failures = 0.0  # Their share among the last networks like real ones.
-        self._hunches: deque[Sketch] = deque()  # Like a fault that is known, but of another operator.
-        self._precedents = deque(() if streak else _precedents(self._operators))
+        self._operators, self._false_alarms = list(operators) or drawable_operators(), FalseAlarms(examiner)
+        self._sweep = deque(sorted(self._operators, key=partial(_sweep_order, self._faults.base)))
+        self._realistic_failures = 0.0  # Their share among the last networks like real ones.
+        self._siblings: deque[Sketch] = deque()  # Like a fault that is known, but of another operator.
+        self._known_faults = deque(() if streak else _known_faults(self._operators))
         self._frequencies, self._sampled = Counter[str](), Counter[Site]()  # Operators in networks, and sites alone.
         self._challenged: set[Site] = set()  # Those that some thread is at.
         self._lock, self._spent = Lock(), defaultdict[_Activity, float](float)
@@ -93,12 +93,12 @@ class Campaign:
             partial(self._try_samples, after=ANY): (4, 16),
             self._try_single: (2, 2),
             self._try_large: (3, 3),
-            self._try_hunch: (2, 2),
+            self._try_sibling: (2, 2),
             self._try_operator: (60, 60),
-            self._try_precedent: (15, 15),
+            self._try_known_fault: (15, 15),
         }
         if not operators:
-            self._shares[self._try_usual] = (14, 14)
+            self._shares[self._try_realistic] = (14, 14)
             self._shares |= {partial(self._try_drawn, draw): (n, n) for draw, n in _OTHER_NETWORKS.items()}
             self._shares[self._try_suspects] = (0.1, 14)
 
@@ -133,17 +133,17 @@ class Campaign:
             return self._challenge if doubts else self._try_network
         waiting: dict[_Activity, Sized] = {
             self._challenge: doubts,
-            self._try_hunch: self._hunches,
+            self._try_sibling: self._siblings,
             self._try_operator: self._sweep,
-            self._try_precedent: self._precedents,
+            self._try_known_fault: self._known_faults,
         }
-        return min((activity for activity in self._shares if waiting.get(activity, True)), key=self._lead)
+        return min((activity for activity in self._shares if waiting.get(activity, True)), key=self._time_ahead)
 
-    def _lead(self, activity: _Activity) -> float:
+    def _time_ahead(self, activity: _Activity) -> float:
         first, last = self._shares[activity]
         running = sum(time.monotonic() - start for each, start in self._running if each == activity)
         share = first + (last - first) * self.elapsed / self._seconds / 2
-        urgency = 1 + _URGENCY * self._usual_failures * (activity == self._try_usual)
+        urgency = 1 + _URGENCY * self._realistic_failures * (activity == self._try_realistic)
         return (self._spent[activity] + running) / (share * urgency)
 
     def _weight(self, site: Site) -> float:
@@ -155,31 +155,31 @@ class Campaign:
         found = (
             (knowledge, each) for knowledge in (self._faults, self._examiner.cpu) for each in knowledge.explanations
         )
-        return [pair for pair in found if pair[1].is_doubtful and pair[1].lead.site not in self._challenged]
+        return [pair for pair in found if pair[1].is_doubtful and pair[1].example.site not in self._challenged]
 
     def _challenge(self, random: Random) -> None:
         def urgency(knowledge: Knowledge, found: Explanation) -> float:
-            effort = sum(each.lead.rounds for each in knowledge.records[found.lead.site].explanations) / 3
-            return self._weight(found.lead.site) / (1 + knowledge.is_of_cpu + found.lead.rounds + effort) ** 3
+            effort = sum(each.example.rounds for each in knowledge.records[found.example.site].explanations) / 3
+            return self._weight(found.example.site) / (1 + knowledge.is_of_cpu + found.example.rounds + effort) ** 3
 
         with self._lock:
             if not (doubts := self._doubts()):
                 return
             knowledge, found = max(doubts, key=lambda doubt: urgency(*doubt))
-            self._challenged.add(found.lead.site)
+            self._challenged.add(found.example.site)
         try:
-            Student(self._bench, knowledge, random).challenge(found)
+            Learner(self._bench, knowledge, random).challenge(found)
         finally:
-            self._challenged.discard(found.lead.site)
-        if (now := knowledge.explanation_of(found.lead)) and not now.is_doubtful:
+            self._challenged.discard(found.example.site)
+        if (now := knowledge.explanation_of(found.example)) and not now.is_doubtful:
             self._follow_up(knowledge, now, random)
 
     def _follow_up(self, knowledge: Knowledge, found: Explanation, random: Random) -> None:
         LOGGER.info("Learnt: %s", found.finding.sentence)
-        if knowledge is self._faults and found.lead.site.is_node and found.finding.when:
-            siblings = with_siblings(found.lead.sketch, found.lead.sample.names[0])
+        if knowledge is self._faults and found.example.site.is_node and found.finding.when:
+            siblings = with_siblings(found.example.sketch, found.example.sample.names[0])
             drawn = [each for each in siblings if all(node.op_type in self._operators for node in each.nodes)]
-            self._hunches.extendleft(random.sample(drawn, min(len(drawn), _MAX_SIBLINGS)))
+            self._siblings.extendleft(random.sample(drawn, min(len(drawn), _MAX_SIBLINGS)))
 
     def _single(self, op: str, random: Random, types: Sequence[np.typing.DTypeLike]) -> Case | None:
         draws = (
@@ -220,21 +220,21 @@ class Campaign:
                 sites, key=lambda each: self._weight(each) * self._risk(each, alike) / (self._sampled[each] + 4) ** 2
             )
             self._sampled[site] += (count := min(_MAX_SAMPLES, self._sampled[site] + 6))
-        drawn = self._bench.scouts.run(
-            partial(fresh_samples, site=site, count=count), faults.brief_without(site), random
+        drawn = self._bench.workers.run(
+            partial(fresh_samples, site=site, count=count), faults.learnt_without(site), random
         )
         groups: dict[Effect | None, list[Sample]] = defaultdict(list)  # By what the limits expect of them.
         for sample in drawn or ():
             effects = {each.finding.effect for each in faults.explanations_at(site) if each.covers(sample.traits)}
             groups[min(effects, key=lambda effect: effect is not Effect.REFUSED, default=None)].append(sample)
-        student = Student(self._bench, faults, random)
+        learner = Learner(self._bench, faults, random)
         loading = groups[None] + groups[Effect.WRONG][:_MAX_COVERED_SAMPLES]
         refused = groups[Effect.REFUSED][:_MAX_REFUSED_SAMPLES]
         if faults.explanations_at(site):
-            has_failed = student.run(loading, apart=False, are_sought=False) + student.run(refused, apart=True)
+            has_failed = learner.run(loading, apart=False, are_targeted=False) + learner.run(refused, apart=True)
             faults.explain(site, anew=bool(has_failed or refused or groups[Effect.WRONG]))
         else:  # The place of a first fault is still to be found.
-            for sample, _ in sorted(student.sampled(loading, apart=False), key=lambda each: each[0].sketch.bulk):
+            for sample, _ in sorted(learner.sampled(loading, apart=False), key=lambda each: each[0].sketch.complexity):
                 if not faults.covers(site, sample.traits):
                     self._examiner.examine(sample.sketch.model, sample.sketch.feeds, random)
 
@@ -248,7 +248,7 @@ class Campaign:
     def _try_network(self, random: Random) -> None:
         self._try_drawn(self._draw_network, random)
 
-    def _try_usual(self, random: Random) -> None:
+    def _try_realistic(self, random: Random) -> None:
         self._try_drawn(block_network, random)
 
     def _try_suspects(self, random: Random) -> None:
@@ -259,31 +259,31 @@ class Campaign:
         self._try_drawn(partial(network_around, operators=random.choices(suspects, k=_SUSPECTS)), random)
 
     def _try_drawn(self, draw: Draw, random: Random) -> None:
-        if not (fitting := self._bench.scouts.run(partial(drawn_and_fitted, draw=draw), self._faults.brief, random)):
+        if not (fitting := self._bench.workers.run(partial(drawn_and_fitted, draw=draw), self._faults.learnt, random)):
             return
-        case, counts, is_usual = fitting.case, draw is self._draw_network, draw is block_network
+        case, counts, is_realistic = fitting.case, draw is self._draw_network, draw is block_network
         with self._lock:
             self._frequencies.update(node.op_type for node in case.model.graph.node)
             self._frequencies.update({node.op_type for node in fitting.trial.model.graph.node} if fitting.trial else ())
             self.declined += bool(fitting.blockers and counts)
-        if fitting.blockers and (counts or is_usual):
-            self._appeals.against_refusal(Sketch.of(case.model, case.feeds), fitting.blockers, random)
-        elif is_usual and fitting.has_changed:
-            self._appeals.against_alarms(Sketch.of(case.model, case.feeds), random)
-        verdict = self._examiner.pursue(fitting, Worth.USUAL if is_usual else Worth.PLAIN, random)
-        if verdict and is_usual:
-            self._usual_failures += ((not verdict.is_right) - self._usual_failures) / _MEMORY
+        if fitting.blockers and (counts or is_realistic):
+            self._false_alarms.retry_blockers(Sketch.of(case.model, case.feeds), fitting.blockers, random)
+        elif is_realistic and fitting.has_changed:
+            self._false_alarms.retry_objections(Sketch.of(case.model, case.feeds), random)
+        verdict = self._examiner.pursue(fitting, Priority.IMPORTANT if is_realistic else Priority.PLAIN, random)
+        if verdict and is_realistic:
+            self._realistic_failures += ((not verdict.is_right) - self._realistic_failures) / _MEMORY
         if verdict and counts:
             with self._lock:
                 self.networks, self.streak = self.networks + 1, (self.streak + 1) * verdict.is_right
 
-    def _try_precedent(self, random: Random) -> None:
+    def _try_known_fault(self, random: Random) -> None:
         with suppress(IndexError):
-            model, feeds = read_witness(self._precedents.popleft())
+            model, feeds = read_witness(self._known_faults.popleft())
             self._examiner.examine(model, feeds[:2], random)
 
-    def _try_hunch(self, random: Random) -> None:
+    def _try_sibling(self, random: Random) -> None:
         with suppress(IndexError):
-            sketch = self._hunches.pop()
+            sketch = self._siblings.pop()
             if sketch.fits(self._faults.target):
                 self._examiner.examine(sketch.model, sketch.feeds, random)

@@ -39,7 +39,7 @@ def node_with_misread_default(sketch: Sketch, bench: Bench, knowledge: Knowledge
         nodes = deepcopy(sketch.nodes)
         for index, _, attribute in defaults:
             nodes[index].attribute.append(attribute)
-        return _is_right(replace(sketch, nodes=nodes), bench, knowledge)
+        return runs_right(replace(sketch, nodes=nodes), bench, knowledge)
 
     defaults = list(_defaults_in(sketch))
     cures = [each for each in defaults[:_MAX_DEFAULTS] if is_right([each])] if defaults and is_right(defaults) else []
@@ -62,12 +62,12 @@ def node_with_constant_first(sketch: Sketch, bench: Bench, knowledge: Knowledge)
     for index, place in _nodes_in(sketch):
         if place.node and len(place.node.inputs) == 2 and measure(_CONSTANT_FIRST.trait, place.node):
             (nodes := deepcopy(sketch.nodes))[index].input.reverse()
-            if place.node.op != "Concat" and _is_right(replace(sketch, nodes=nodes), bench, knowledge):
+            if place.node.op != "Concat" and runs_right(replace(sketch, nodes=nodes), bench, knowledge):
                 return replace(place, cause=(_CONSTANT_FIRST,))
     return None
 
 
-def _is_right(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> bool:
+def runs_right(sketch: Sketch, bench: Bench, knowledge: Knowledge) -> bool:
     return sketch.is_valid and knowledge.has_failed(bench.verdict(sketch)) is False
 
 
@@ -77,7 +77,7 @@ def _nodes_in(sketch: Sketch) -> list[tuple[int, Place]]:
 
 
 def node_that_overruns(sketch: Sketch, knowledge: Knowledge) -> Place | None:
-    """Nodes that no tensor joins can only meet in memory. The likeliest is the one whose like fail most."""
+    """Nodes that no tensor joins can only meet in memory. The likeliest is the one whose operator fails most."""
     nodes = [place for place in places_in(sketch.graph) if place.site.is_node]
     joints = networkx.Graph(
         (place.node, value)
@@ -108,11 +108,11 @@ def blame_the_source(op: str, knowledge: Knowledge) -> None:
         makers = {each: each.sketch.values[each.sample.names[1]].producer for each in pairs}
         samples = {each: Sample.at(each.sketch, Place(Site(op), node)) for each, node in makers.items()}
         cause = _rare_form(knowledge.records[Site(op)].seen, [each.traits for each in samples.values()])
-        is_partable = 2 * sum(not each.through for each in pairs) > len(pairs)
+        is_separable = 2 * sum(not each.through for each in pairs) > len(pairs)
         spoils_most = readers >= _MOST_READERS * sum(op in each.sources for each in records)
-        if cause or (not is_partable and (is_rare or spoils_most)):
+        if cause or (not is_separable and (is_rare or spoils_most)):
             for pair, sample in samples.items():
-                knowledge.note_failure_of(sample, pair.verdict, was_sought=True).cause = cause
+                knowledge.note_failure_of(sample, pair.verdict, was_targeted=True).cause = cause
             knowledge.explain(Site(op))
 
 
@@ -120,5 +120,7 @@ def _rare_form(seen: Observations, nodes: Sequence[Traits]) -> Conjunction:
     """What those nodes all have, and few others do, and none like those of real models."""
     shared = [Condition(trait, "==", own) for trait, own in nodes[0].items() if all(x.get(trait) == own for x in nodes)]
     regions = {each: seen.where(each) & seen.passed for each in shared if not is_of_size(each.trait)}
-    rare = [x for x, rows in regions.items() if not rows & seen.dear and rows.bit_count() <= _RARE_FORM * len(seen)]
+    rare = [
+        x for x, rows in regions.items() if not rows & seen.important and rows.bit_count() <= _RARE_FORM * len(seen)
+    ]
     return tuple(sorted(rare, key=lambda each: price(each.trait))[:1])

@@ -17,11 +17,11 @@ from ...targets.findings import ANY
 from ...targets.target import Effect, Target
 from .bench import Bench, OutOfTime, Verdict
 from .fitting import Fitting, fitted
-from .knowledge import Knowledge, Worth
-from .scouting import Brief
+from .knowledge import Knowledge, Priority
 from .sites import Place, places_in
 from .sketch import Sketch
-from .study import Student
+from .study import Learner
+from .workers import LearntTarget
 
 _MAX_TURNS = 4  # With one model.
 
@@ -35,35 +35,37 @@ class Examiner:
         self.bench, self.unexplained = bench, 0
         self._backlog: deque[tuple[Knowledge, Sketch, Verdict]] = deque()  # Shrunk, and without a limit yet.
 
-    def fitted(self, case: Case, random: Random, brief: Brief | None = None) -> Fitting:
-        return self.bench.scouts.run(partial(fitted, case=case), brief or self.faults.brief, random) or Fitting(case)
+    def fitted(self, case: Case, random: Random, learnt: LearntTarget | None = None) -> Fitting:
+        return self.bench.workers.run(partial(fitted, case=case), learnt or self.faults.learnt, random) or Fitting(case)
 
     def examine(self, model: onnx.ModelProto, feeds: Sequence[Feed], random: Random) -> None:
         """A model of one node, or few."""
-        self.pursue(self.fitted(Case(model, list(feeds)), random), Worth.SOUGHT, random)
+        self.pursue(self.fitted(Case(model, list(feeds)), random), Priority.TARGETED, random)
 
-    def pursue(self, fitting: Fitting, worth: Worth, random: Random) -> Verdict | None:
+    def pursue(self, fitting: Fitting, priority: Priority, random: Random) -> Verdict | None:
         """Gives the first verdict. After a failure it goes again, since a first limit is often too narrow to help."""
         verdicts: list[Verdict] = []
         while (trial := fitting.trial) and (verdict := self.bench.verdicts([trial])[0]):
             verdicts.append(verdict)
-            self.learn(trial.model, trial.feeds, verdict, worth, random)
+            self.learn(trial.model, trial.feeds, verdict, priority, random)
             if verdict.is_right or len(verdicts) == _MAX_TURNS or self.faults.fits(trial.model):
                 break
             fitting = self.fitted(fitting.case, random)
         return next(iter(verdicts), None)
 
     def learn(
-        self, model: onnx.ModelProto, feeds: Sequence[Feed], verdict: Verdict, worth: Worth, random: Random
+        self, model: onnx.ModelProto, feeds: Sequence[Feed], verdict: Verdict, priority: Priority, random: Random
     ) -> None:
         if verdict.is_right:
-            self.faults.note_pass(graph := read_graph(model), worth)
+            self.faults.note_pass(graph := read_graph(model), priority)
             if verdict.effect is None and self.bench.tells_of_cpu:
-                self.cpu.note_pass(graph, worth)
+                self.cpu.note_pass(graph, priority)
         knowledge = self.cpu if verdict.is_right else self.faults
         # Taking a network apart is slow, and faults matter more than where a node runs.
         can_wait = (
-            verdict.is_right and worth is not Worth.SOUGHT and any(x.is_doubtful for x in self.faults.explanations)
+            verdict.is_right
+            and priority is not Priority.TARGETED
+            and any(x.is_doubtful for x in self.faults.explanations)
         )
         if verdict.effect is None or can_wait or not (sketch := Sketch.of(model, feeds)).is_valid:
             return
@@ -72,10 +74,10 @@ class Examiner:
         if not self.bench.confirms(sketch.model, feeds, verdict):
             self.unexplained += 1
             return
-        self._backlog += [(knowledge, *each) for each in Student(self.bench, knowledge, random).shrunk(sketch, verdict)]
+        self._backlog += [(knowledge, *each) for each in Learner(self.bench, knowledge, random).shrunk(sketch, verdict)]
         for entry in self._waiting():
             try:
-                Student(self.bench, entry[0], random).learn_from(*entry[1:])
+                Learner(self.bench, entry[0], random).learn_from(*entry[1:])
             except OutOfTime:
                 self._backlog.append(entry)
                 raise

@@ -27,8 +27,8 @@ _BEAM = 5
 _MAX_CONDITIONS = 4
 _RARE = 0.25  # The prior weight of a pass within a limit, and of a failure outside it, beside 1 for the opposite.
 _LUCK = 3.0  # The price of a pass within a limit, where the fault happened not to show.
-_PATCHINESS = 3.0  # Or else, once, the price of a fault that shows only some of the time, as for some values.
-_HARM, _DEAR = 0.04, 1.5  # And then that of refusing a node that works: any, and one that is known to matter.
+_INTERMITTENCE = 3.0  # Or else, once, the price of a fault that shows only some of the time, as for some values.
+_HARM, _IMPORTANT_HARM = 0.04, 1.5  # The price of refusing a node that works: any, and one that is known to matter.
 _PER_LIMIT = 6.0
 _CROWDING = 0.7  # By the square of their number: where many faults were found, many are still to be found.
 _STRAY = 5.0  # The price of a failure that no limit has to cover, and none does.
@@ -48,19 +48,22 @@ class Observations:
 
     def __init__(self) -> None:
         self.failed = self.passed = self._count = 0
-        self.dear, self.harm = 0, _HARM  # The passes that matter most, and the price of covering each of the others.
+        self.important, self.harm = (
+            0,
+            _HARM,
+        )  # The passes that matter most, and the price of covering each of the others.
         self._rows: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
         self._failures: dict[int, Traits] = {}
 
     def __len__(self) -> int:
         return self._count
 
-    def add(self, traits: Traits, has_failed: bool, is_dear: bool = False) -> int:
+    def add(self, traits: Traits, has_failed: bool, is_important: bool = False) -> int:
         row, self._count = 1 << self._count, self._count + 1
         for trait, value in traits.items():
             self._rows[trait][value] |= row
         self.failed, self.passed = self.failed | row * has_failed, self.passed | row * (not has_failed)
-        self.dear |= row * is_dear
+        self.important |= row * is_important
         if has_failed:
             self._failures[row] = traits
         return row
@@ -75,21 +78,21 @@ class Observations:
     def where(self, *conditions: Condition) -> int:
         def rows(condition: Condition) -> int:
             found = self._rows.get(condition.trait, {}).items()
-            return _union(rows for value, rows in found if condition.holds_for(value))
+            return union(rows for value, rows in found if condition.holds_for(value))
 
         return reduce(and_, map(rows, conditions), self.failed | self.passed)
 
     def without(self, rows: int) -> Observations:
         rest = copy(self)
-        rest.failed, rest.passed, rest.dear = self.failed & ~rows, self.passed & ~rows, self.dear & ~rows
+        rest.failed, rest.passed, rest.important = self.failed & ~rows, self.passed & ~rows, self.important & ~rows
         return rest
 
     def where_known(self, *conditions: Condition) -> int:
-        return self.where(*conditions) & ~_union(self._rows[each.trait].get(UNKNOWN, 0) for each in conditions)
+        return self.where(*conditions) & ~union(self._rows[each.trait].get(UNKNOWN, 0) for each in conditions)
 
     def harm_of(self, rows: int) -> float:
         """That of refusing the passes among them."""
-        return self.harm * (rows & self.passed).bit_count() + _DEAR * (rows & self.dear).bit_count()
+        return self.harm * (rows & self.passed).bit_count() + _IMPORTANT_HARM * (rows & self.important).bit_count()
 
     def novelty(self, traits: Traits, among: int) -> float:
         """How much of it none of those rows has."""
@@ -102,33 +105,36 @@ class Observations:
         """Conjunctions that cover the needed failures. It adds to the known ones, unless they are drawn `anew`."""
         search = _Search(self, needed & self.failed)
         best = search.completed(
-            [_Choice(sum(map(self.price_of, each)), self._telling(self.where(*each), *each), each) for each in known]
+            [
+                _Choice(sum(map(self.price_of, each)), self._without_unknown(self.where(*each), *each), each)
+                for each in known
+            ]
         )
         if anew:
             best = search.improved(max(best, search.completed([]), key=search.merit))
         return [self._widened(choice.conditions) for choice in best]
 
-    def _telling(self, rows: int, *conditions: Condition) -> int:
+    def _without_unknown(self, rows: int, *conditions: Condition) -> int:
         """A condition holds where its trait is unknown, but that explains no failure."""
         for each in conditions:
             rows &= ~(self.failed & self._rows[each.trait].get(UNKNOWN, 0))
         return rows
 
-    def choices(self, row: int, ladder: Callable[[str], _Ladder]) -> list[_Choice]:
+    def choices(self, row: int, thresholds: Callable[[str], _Thresholds]) -> list[_Choice]:
         """The single conditions that hold for a failure."""
-        found = (self._choices(trait, own, ladder) for trait, own in self._failures[row].items())
+        found = (self._choices(trait, own, thresholds) for trait, own in self._failures[row].items())
         return _cheapest(choice for some in found for choice in some)
 
-    def ladder(self, trait: str) -> _Ladder:
+    def thresholds(self, trait: str) -> _Thresholds:
         rows = self._rows[trait]
         numbers = sorted(value for value in rows if is_number(value))
         unknown = rows.get(UNKNOWN, 0)
         at_most = list(accumulate((rows[number] for number in numbers), or_, initial=unknown))[1:]
         at_least = list(accumulate((rows[number] for number in reversed(numbers)), or_, initial=unknown))[:0:-1]
         failing = [place for place, number in enumerate(numbers) if rows[number] & self.failed]
-        return _Ladder(numbers, at_most, at_least, failing)
+        return _Thresholds(numbers, at_most, at_least, failing)
 
-    def _choices(self, trait: str, own: Any, ladder: Callable[[str], _Ladder]) -> Iterator[_Choice]:
+    def _choices(self, trait: str, own: Any, thresholds: Callable[[str], _Thresholds]) -> Iterator[_Choice]:
         rows = self._rows[trait]
         if own is UNKNOWN or own != own or (len(rows) == 1 and not self.passed & ~rows[own]):  # The second is NaN.
             return
@@ -136,18 +142,18 @@ class Observations:
         def choice(relation: str, value: Any, covered: int) -> _Choice:
             condition = Condition(trait, relation, value)
             return _Choice(
-                self.price_of(condition), self._telling(covered | rows.get(UNKNOWN, 0), condition), (condition,)
+                self.price_of(condition), self._without_unknown(covered | rows.get(UNKNOWN, 0), condition), (condition,)
             )
 
         is_ordered = is_number(own) and not rows.keys() <= {0, 1, UNKNOWN}
         others = (0, 1) if is_ordered else rows if isinstance(own, str) and not trait.endswith(_OF_MANY_TEXTS) else ()
         yield choice("==", own, rows[own])
         if trait == SOURCE and len(failing_sources := tuple(sorted(self.values(trait, self.failed)))) > 1:
-            yield choice("in", failing_sources, _union(rows[each] for each in failing_sources))
+            yield choice("in", failing_sources, union(rows[each] for each in failing_sources))
         for other in (other for other in others if other != own and other in rows and other is not UNKNOWN):
-            yield choice("!=", other, _union(rows.values()) & ~rows[other])
+            yield choice("!=", other, union(rows.values()) & ~rows[other])
         if is_ordered:
-            numbers, at_most, at_least, failing = ladder(trait)
+            numbers, at_most, at_least, failing = thresholds(trait)
             middle = bisect.bisect(failing, numbers.index(own))
             for relation, covered, places in (
                 (">=", at_least, failing[:middle]),
@@ -183,7 +189,7 @@ class Observations:
         return tuple(widened)
 
 
-class _Ladder(NamedTuple):
+class _Thresholds(NamedTuple):
     """The numbers that a trait came to, in order, with the rows on either side of each."""
 
     numbers: list[float]
@@ -197,9 +203,9 @@ class _Search:
 
     def __init__(self, seen: Observations, needed: int) -> None:
         self._failed, self._passed, self._needed = seen.failed, seen.passed, needed
-        self._dear, self._harm = seen.dear, seen.harm
-        ladder = cache(seen.ladder)
-        self._singles = cache(lambda row: seen.choices(row, ladder))
+        self._important, self._harm = seen.important, seen.harm
+        thresholds = cache(seen.thresholds)
+        self._singles = cache(lambda row: seen.choices(row, thresholds))
 
     def merit(self, choices: Sequence[_Choice]) -> float:
         total, rest = 0.0, self._failed | self._passed
@@ -211,7 +217,7 @@ class _Search:
     def completed(self, choices: Sequence[_Choice]) -> list[_Choice]:
         """With one more for each needed failure that they leave over, and without those that are then of no use."""
         found = list(choices)
-        while left := self._needed & ~(covered := _union(choice.rows for choice in found)):
+        while left := self._needed & ~(covered := union(choice.rows for choice in found)):
             found.append(self._best_for(left & -left, (self._failed | self._passed) & ~covered, is_last=False))
         for choice in sorted(found, key=self._impurity, reverse=True):
             others = [other for other in found if other is not choice]
@@ -224,7 +230,7 @@ class _Search:
         for choice in sorted(choices, key=self._impurity, reverse=True):
             if choice in choices:
                 others = [other for other in choices if other is not choice]
-                rest, rivals = (self._failed | self._passed) & ~_union(other.rows for other in others), [choices]
+                rest, rivals = (self._failed | self._passed) & ~union(other.rows for other in others), [choices]
                 if left := self._needed & rest:
                     rivals.append(self.completed([*others, self._best_for(left & -left, rest, is_last=True)]))
                 choices = max(*rivals, self.completed(others), key=self.merit)
@@ -246,22 +252,24 @@ class _Search:
         failures, passes = failed.bit_count(), passed.bit_count()
 
         @cache
-        def fit(inside: int, spoilt: int, dear: int) -> float:
-            """Of a conjunction that covers so many failures, passes and dear passes."""
+        def fit(inside: int, covered_passes: int, important: int) -> float:
+            """Of a conjunction that covers so many failures, passes and important passes."""
             left = failures - inside
-            outside = -_PER_LIMIT * left if is_last else _evidence(passes - spoilt, left) - _PER_LIMIT * bool(left)
+            outside = (
+                -_PER_LIMIT * left if is_last else _evidence(passes - covered_passes, left) - _PER_LIMIT * bool(left)
+            )
             return (
-                self._evidence_within(inside, spoilt, dear) + outside
-                if inside * passes >= spoilt * failures
+                self._evidence_within(inside, covered_passes, important) + outside
+                if inside * passes >= covered_passes * failures
                 else -math.inf
             )
 
         def merit(price: float, rows: int) -> float:
-            return fit((rows & failed).bit_count(), (rows & passed).bit_count(), (rows & dear).bit_count()) - price
+            return fit((rows & failed).bit_count(), (rows & passed).bit_count(), (rows & important).bit_count()) - price
 
-        singles, dear = (
+        singles, important = (
             sorted(_cheapest(self._singles(row), among), key=lambda choice: choice.price),
-            self._dear & among,
+            self._important & among,
         )
         beam = [best := _Choice(0.0, self._failed | self._passed, ())]
         most = merit(best.price, best.rows)
@@ -269,9 +277,16 @@ class _Search:
             longer: dict[int, tuple[float, _Choice, _Choice]] = {}
             for a in beam:
                 # No further condition does better than to spare all its passes.
-                affordable, spoilt, within = merit(a.price, a.rows & failed) - most, a.rows & passed, a.rows & among
+                affordable, covered_passes, within = (
+                    merit(a.price, a.rows & failed) - most,
+                    a.rows & passed,
+                    a.rows & among,
+                )
                 for b in singles[: bisect.bisect_left(singles, affordable, key=lambda choice: choice.price)]:
-                    if spoilt & ~b.rows and a.price + b.price < longer.get(rows := within & b.rows, (math.inf,))[0]:
+                    if (
+                        covered_passes & ~b.rows
+                        and a.price + b.price < longer.get(rows := within & b.rows, (math.inf,))[0]
+                    ):
                         longer[rows] = a.price + b.price, a, b
             kept = map(longer.__getitem__, nlargest(_BEAM, longer, key=lambda rows: merit(longer[rows][0], rows)))
             beam = [_Choice(price, a.rows & b.rows, a.conditions + b.conditions) for price, a, b in kept]
@@ -280,14 +295,14 @@ class _Search:
         return best
 
     def _within(self, rows: int) -> float:
-        return self._evidence_within(*self._counts(rows), (rows & self._dear).bit_count())
+        return self._evidence_within(*self._counts(rows), (rows & self._important).bit_count())
 
-    def _evidence_within(self, failures: int, passes: int, dear: int) -> float:
-        as_patchy = _evidence(failures, passes) - _PATCHINESS - self._harm * passes
-        return max(-_LUCK * passes, as_patchy) - _DEAR * dear
+    def _evidence_within(self, failures: int, passes: int, important: int) -> float:
+        as_intermittent = _evidence(failures, passes) - _INTERMITTENCE - self._harm * passes
+        return max(-_LUCK * passes, as_intermittent) - _IMPORTANT_HARM * important
 
     def _covers(self, choices: Iterable[_Choice]) -> bool:
-        return not self._needed & ~_union(choice.rows for choice in choices)
+        return not self._needed & ~union(choice.rows for choice in choices)
 
     def _counts(self, rows: int) -> tuple[int, int]:
         return (rows & self._failed).bit_count(), (rows & self._passed).bit_count()
@@ -297,7 +312,7 @@ class _Search:
         return (passes + 1) / (failures + passes + 2)
 
 
-def _union(sets: Iterable[int]) -> int:
+def union(sets: Iterable[int]) -> int:
     return reduce(or_, sets, 0)
 
 

@@ -27,12 +27,12 @@ from ...targets.target import Evidence
 from ..rewriting import Fitted, calibrated, fit_file
 from ..verifying import reference_beside, verify_on_backend
 from .bench import Bench
-from .knowledge import Failure, Knowledge, Worth
+from .knowledge import Failure, Knowledge, Priority
 from .probe import summary_of
 from .profile import Profile
 from .sites import Describer, places_in
 from .sketch import Sketch
-from .study import Student
+from .study import Learner
 from .survey import survey
 from .witnesses import with_witness
 
@@ -53,7 +53,7 @@ def fit_on_backend(
     save: Path | None,
 ) -> Fitted:
     if draws_numbers(file.proto):
-        raise UsageError(f"{file.label} draws random numbers, and each backend draws others, so --on cannot compare it")
+        raise UsageError(f"{file.label} draws random numbers, which differ between backends, so --on cannot check it")
     profile = Profile(save, request.target_source or None, "") if save else None
     if profile and request.target and not (request.target_source or request.opset):
         raise UsageError("a profile can extend only a target that has a name or a file")
@@ -80,7 +80,7 @@ def fit_on_backend(
 class _Loop:
     def __init__(self, bench: Bench, knowledge: Knowledge) -> None:
         self.bench, self.knowledge = bench, knowledge
-        self._student, self._is_surveyed = Student(bench, knowledge, Random(0)), False
+        self._learner, self._is_surveyed = Learner(bench, knowledge, Random(0)), False
         self._references: dict[bytes, Reference] = {}  # By the inputs of the result, which may get fixed or retyped.
 
     def findings(self) -> list[Finding]:
@@ -114,10 +114,10 @@ class _Loop:
             return request, fit_file(file, request, {}, False, None)
         except UnsupportedModelError as refusal:
             names = {blocker.limit for blocker in refusal.blockers} if reviews else ()
-            if not (leads := [lead for name in names for lead in self._student.review(name)]):
+            if not (examples := [example for name in names for example in self._learner.review(name)]):
                 raise
-        for lead in leads:
-            self._student.study(lead)
+        for example in examples:
+            self._learner.study(example)
         return self._draft(file, request, reviews - 1)
 
     def _survey(self) -> None:
@@ -148,35 +148,39 @@ class _Loop:
             announce(f"looking for the fault on {bench.name}")
             sketch = Sketch.of(candidate, feeds)
             if verdict and sketch.is_valid and bench.confirms(sketch.model, feeds, verdict):
-                for small, found in self._student.shrunk(sketch, verdict):
-                    if lead := self._student.learn_from(small, found):
-                        self._student.study(lead)
-                        self._try_its_like(sketch, lead)
+                for small, found in self._learner.shrunk(sketch, verdict):
+                    if example := self._learner.learn_from(small, found):
+                        self._learner.study(example)
+                        self._try_similar_nodes(sketch, example)
                 if not knowledge.fits(candidate):
                     return True
             problem = f": {verdict.message}" if verdict else ""
-            raise VerificationError(f"{file.label} fails on {bench.name}, and no limit explains it{problem}")
+            raise VerificationError(f"{file.label} fails on {bench.name}, and the cause was not found{problem}")
         if bench.precision.is_full and not self._is_steady(candidate, reference):
-            raise VerificationError(f"{file.label} gives other answers each time that it runs on {bench.name}")
+            raise VerificationError(f"{file.label} gives different results each time it runs on {bench.name}")
         return False
 
     def _is_steady(self, candidate: onnx.ModelProto, reference: Reference) -> bool:
-        """Whether the difference that was put down to rounding comes again."""
+        """Whether the difference that was put down to rounding reproduces."""
         with self.bench.hosts.borrowed() as backend:
             return not verify_on_backend(reference, candidate, backend)
 
-    def _try_its_like(self, whole: Sketch, lead: Failure) -> None:
+    def _try_similar_nodes(self, whole: Sketch, example: Failure) -> None:
         """The model's other nodes that the new limit covers may well work, and should then be left alone."""
         knowledge, describe, tried = self.knowledge, Describer(), list[object]()
         indices = {node.output[0]: index for index, node in enumerate(whole.nodes)}
-        for place in places_in(whole.graph) if lead.site.is_node else ():
-            if place.site == lead.site and len(tried) < _MAX_TRIED_ALIKE and (traits := describe(place)) not in tried:
-                part = knowledge.covers(lead.site, traits) and whole.part([indices[place.names[0]]])
+        for place in places_in(whole.graph) if example.site.is_node else ():
+            if (
+                place.site == example.site
+                and len(tried) < _MAX_TRIED_ALIKE
+                and (traits := describe(place)) not in tried
+            ):
+                part = knowledge.covers(example.site, traits) and whole.part([indices[place.names[0]]])
                 if part and (verdict := self.bench.verdict(part)):
                     tried.append(traits)
                     if verdict.is_right:
-                        knowledge.note_pass(part.graph, Worth.DEAR)
-                        knowledge.explain(lead.site, anew=True)
+                        knowledge.note_pass(part.graph, Priority.HIGHEST)
+                        knowledge.explain(example.site, anew=True)
 
     def _with_report(self, fitted: Fitted, request: Request, verification: Verification) -> Fitted:
         bench, report = self.bench, fitted.report
@@ -187,8 +191,8 @@ class _Loop:
             if Criterion(request.min_cosine, request.tolerance):
                 raise VerificationError(f"On {bench.name}, the output {worst.name!r} {worst.problem}")
             notices.append(
-                f"On {bench.name}, the output {worst.name!r} {worst.problem}. Rounding to {bench.precision.name} moves "
-                "it as far, so that is no fault. Check accuracy on your own data."
+                f"On {bench.name}, the output {worst.name!r} {worst.problem}. Rounding to {bench.precision.name} alone "
+                "explains that difference. Check accuracy on your own data."
             )
         report = replace(
             report,

@@ -17,15 +17,15 @@ _SHOWN = 3  # Passes behind an operator, for a general limit to spare it.
 _IS_IDLE = Condition(f"{AFTER}idle", "==", True)
 
 
-def with_sources(seen: Observations, when: Conjunction, unparted: int) -> Conjunction:
+def with_sources(seen: Observations, when: Conjunction, inseparable: int) -> Conjunction:
     """It holds behind the operators where it was seen. If those are many, it holds behind all that were not cleared.
 
-    One that nothing between the two mends, as for the `unparted` rows, may lie in the layout of an image.
+    One that nothing between the two mends, as for the `inseparable` rows, may lie in the layout of an image.
     """
     rest = tuple(each for each in when if each.trait != SOURCE)
     failing, inside = sorted(seen.values(SOURCE, seen.where(*when) & seen.failed)), seen.where(*rest)
     images, failures = inside & seen.where(IS_IMAGE), seen.where(*when) & seen.failed
-    is_of_layout = not failures & ~images and (len(failing) > 1 or failures & unparted)
+    is_of_layout = not failures & ~images and (len(failing) > 1 or failures & inseparable)
     if is_of_layout and seen.harm_of(images & ~seen.where(*when)) < _LITTLE_HARM:
         return tuple(dict.fromkeys([*rest, IS_IMAGE]))
     is_general = len(failing) >= max(_SEVERAL, _GENERAL_SHARE * len(seen.values(SOURCE, inside)))
@@ -45,5 +45,5 @@ def as_pair(
     if any(each.relation == "in" for each in when) or not all(map(is_of_every_operator, of_source)):
         return tuple(sorted(seen.values(SOURCE, inside))), rest
     # Or else nothing could stand between the two.
-    can_be_parted = not inside & seen.failed & seen.where(_IS_IDLE) and IS_IMAGE not in when
-    return (ANY,), tuple(dict.fromkeys([*when, *[Condition(_IS_IDLE.trait, "==", False)] * can_be_parted]))
+    is_separable = not inside & seen.failed & seen.where(_IS_IDLE) and IS_IMAGE not in when
+    return (ANY,), tuple(dict.fromkeys([*when, *[Condition(_IS_IDLE.trait, "==", False)] * is_separable]))

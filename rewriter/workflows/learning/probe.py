@@ -19,15 +19,15 @@ from ...support.reports import LearntLimit, ProbeReport
 from ...targets.findings import Finding
 from ...targets.registry import TargetSource
 from ...targets.target import operator_named
-from .bench import Bench, Unsteady
+from .bench import Bench, Nondeterministic
 from .campaign import Campaign
 from .examining import Examiner
 from .pricing import measure_prices
 from .profile import Profile, tried_in, working_operators
-from .scouting import LOGGER
 from .sites import ANY_TENSOR
 from .survey import survey
 from .witnesses import with_witness
+from .workers import LOGGER
 
 _TICK = 0.5  # Seconds between two reports of progress.
 _SHARE_CONCLUDING = 0.015
@@ -55,7 +55,7 @@ def probe_runner(
     if not (plan.minutes > 0 and timeout > 0 and plan.jobs > 0 and (plan.streak is None or plan.streak > 0)):
         raise UsageError("--minutes, --streak, --timeout and --jobs must be above 0")
     if unknown := sorted(set(map(operator_named, plan.operators)) - {"Constant", *drawable_operators()}):
-        raise UsageError(f"the probe has no model of {', '.join(unknown)}; if it works, add it to the profile by hand")
+        raise UsageError(f"the probe cannot test {', '.join(unknown)}; if it works, add it to the profile by hand")
     profile, seconds, start = Profile(output, extends, Path(runner).stem), 60 * plan.minutes, time.monotonic()
     with Bench(runner, python, timeout, plan.jobs) as bench:
         base = survey(bench, shortens_timeout=True).applied_to(profile.for_learning(widens=True))
@@ -67,7 +67,7 @@ def probe_runner(
                 base = replace(base, prices=measure_prices(bench, base, seconds, plan.jobs))
         examiner = Examiner(bench, base)
         if plan.jobs > 1:
-            bench.scouts.send(base)
+            bench.workers.send(base)
         campaign = Campaign(examiner, operators, max(bench.deadline - time.monotonic(), _TICK), plan.streak)
 
         def saved(is_finished: bool) -> ProbeReport:
@@ -75,15 +75,15 @@ def probe_runner(
             return report
 
         saved(is_finished=False)  # If it cannot be written, that had better show now.
-        threads = plan.jobs + 2 * (plan.jobs > 1)  # Most of them wait, for the backend or for a scout.
+        threads = plan.jobs + 2 * (plan.jobs > 1)  # Most of them wait, for the backend or for a worker.
         with ThreadPoolExecutor(threads) as pool:
             seeds = (f"{profile.earlier.get('models', 0)} {job}" for job in range(threads))
-            workers = [pool.submit(campaign.work, Random(seed)) for seed in seeds]
+            futures = [pool.submit(campaign.work, Random(seed)) for seed in seeds]
             try:
                 next_save = time.monotonic() + _BETWEEN_SAVES
-                while (state := wait(workers, _TICK, FIRST_EXCEPTION)).not_done:
-                    for worker in state.done:
-                        worker.result()
+                while (state := wait(futures, _TICK, FIRST_EXCEPTION)).not_done:
+                    for future in state.done:
+                        future.result()
                     progress(int(min(time.monotonic() - start, seconds)), int(min(seconds, 2**53)))
                     if (now := time.monotonic()) > next_save:
                         report = saved(is_finished=False)
@@ -92,9 +92,9 @@ def probe_runner(
                             "%.0f s: %d models, %d limits, %d networks in a row right.",
                             *(now - start, report.models, len(report.limits), report.streak),
                         )
-                for worker in workers:
-                    worker.result()
-            except Unsteady:
+                for future in futures:
+                    future.result()
+            except Nondeterministic:
                 profile.take_back()
                 raise
             except KeyboardInterrupt:
@@ -141,13 +141,15 @@ def _report(profile: Profile, examiner: Examiner, campaign: Campaign, is_finishe
         "caveat": caveat if is_own_caveat and profile.lists_operators else None,
     }
     lists = {"operators": working} if profile.lists_operators else {}
-    notices = [f"Never tried, so taken not to work: {', '.join(untried)}."] * (
+    notices = [f"Never tried, so the profile refuses them: {', '.join(untried)}."] * (
         profile.lists_operators and bool(untried)
     )
     if not bench.precision.is_full:
-        notices.append(f"It computes in {bench.precision.name}, so a fault as small as such rounding goes unseen.")
+        notices.append(
+            f"The backend computes in {bench.precision.name}, so faults within its rounding error go unseen."
+        )
     if examiner.unexplained:
-        notices.append(f"{examiner.unexplained} failures did not come again, so no limit covers them.")
+        notices.append(f"{examiner.unexplained} failures could not be reproduced, so no limit covers them.")
     if (before := profile.earlier.get("backend", bench.name)) != bench.name:
         notices.append(f"The limits that the profile already had were learnt on {before}.")
     tried = tried_in(faults) if profile.lists_operators else {}

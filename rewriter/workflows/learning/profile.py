@@ -44,7 +44,7 @@ class Profile:
             self.base = Target(path.stem if path else name) if extends is None else find_target(extends)
         self._old = Table(content, KEYS, path or Path())
         if source and source not in (self._old.get("extends", str), path and path.name):
-            raise UsageError(f"{path} is there already, and does not extend {source}. Choose another file")
+            raise UsageError(f"{path} already exists, and does not extend {source}. Choose another file")
         self.earlier: Mapping[str, Any] = self._old.get("probe", dict) or {}
         # A list from a vendor or another target stays as it is. One that a probe began is only what has worked so far.
         self.lists_operators = self.base.operators is None or bool(self.earlier and "operators" in self._old)

@@ -14,6 +14,8 @@ from ...targets.vocabulary import Traits, traits_of_node, traits_of_tensor
 
 
 class Site(NamedTuple):
+    """What observations are grouped by: an operator, an operator after another, or, with neither, any tensor."""
+
     operator: str = ""
     after: str = ""
 
@@ -41,7 +43,7 @@ class Place:
     node: Node | None = None
     tensor: Value | None = None
     cause: tuple[Condition, ...] | None = None  # Where it is known without a search.
-    through: tuple[str, ...] = ()  # For a pair: the operators that were found not to part it.
+    through: tuple[str, ...] = ()  # For a pair: the operators that were found not to separate it.
 
     @property
     def names(self) -> Names:

@@ -85,7 +85,7 @@ class Sketch:
         return {name: values[0] for name, values in self.inputs.items()} | dict(self.constants)
 
     @cached_property
-    def bulk(self) -> int:
+    def complexity(self) -> int:
         """Of two that show the same, the one with less is the better witness."""
         attributes = sum(len(node.attribute) for node in self.nodes) + len(self.in_nodes.intersection(self.constants))
         return 100 * len(self.nodes) + 5 * attributes + sum(array.size for array in self.arrays.values())

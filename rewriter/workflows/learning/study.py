@@ -16,14 +16,14 @@ from ...targets.target import Effect, Target
 from .bench import Bench, Verdict
 from .blaming import Blamer
 from .culprits import blame_the_source
-from .knowledge import Explanation, Failure, Knowledge, Worth
+from .knowledge import Explanation, Failure, Knowledge, Priority
 from .sampling import Sample, samples_of, variants, with_trials
-from .scouting import Brief
 from .shrinking import fewest_nodes, shortest_axes
 from .sites import ANY_TENSOR, SOURCE, Describer, places_in
 from .sketch import MALFORMED, Sketch
 from .trials import Trial, trials
 from .variations import plainer, respelt, shapes_of, usable, with_siblings
+from .workers import LearntTarget
 
 _MAX_TIMEOUTS = 8
 _WITHIN, _WITHIN_APART, _BESIDE = 9, 4, 4  # How many are run: within the guess, and just outside each condition.
@@ -35,7 +35,7 @@ _MAX_PARENTS = 20
 _MAX_TAKEN_APART = 80  # Nodes, of a model whose every node and pair is tried alone.
 
 
-class Student:
+class Learner:
     """For one thread."""
 
     def __init__(self, bench: Bench, knowledge: Knowledge, random: Random) -> None:
@@ -48,7 +48,7 @@ class Student:
 
         def fails(part: Sketch) -> bool:
             failing = (
-                self.tried([part], Worth.SOUGHT if len(part.nodes) <= 2 else Worth.PLAIN)
+                self.tried([part], Priority.TARGETED if len(part.nodes) <= 2 else Priority.PLAIN)
                 if part.fits(knowledge.target)
                 else []
             )
@@ -58,20 +58,20 @@ class Student:
         if 2 < len(sketch.nodes) <= _MAX_TAKEN_APART and not knowledge.is_of_cpu:
             for cuts in ([[index] for index in range(len(sketch.nodes))], _pairs_in(sketch)):
                 parts = [part for part in map(sketch.part, cuts) if part and part.fits(knowledge.target)]
-                failing = self.tried(parts, Worth.PLAIN)
+                failing = self.tried(parts, Priority.PLAIN)
                 verdicts |= {part: found for part, found in failing if found.was_alone}
                 if alone := [part for part, found in failing if found.was_alone or fails(part)]:
                     return [(small := fewest_nodes(part, fails), verdicts[small]) for part in alone]
         return [(small := fewest_nodes(sketch, fails), verdicts[small])]
 
-    def tried(self, sketches: Sequence[Sketch], worth: Worth = Worth.SOUGHT) -> list[tuple[Sketch, Verdict]]:
+    def tried(self, sketches: Sequence[Sketch], priority: Priority = Priority.TARGETED) -> list[tuple[Sketch, Verdict]]:
         """Those that fail. The passes are noted."""
         failing, found = [], trials([(sketch.model, sketch.feeds) for sketch in sketches])
         for sketch, verdict in zip(sketches, self._verdicts(found, apart=False), strict=True):
             if verdict and (has_failed := self._knowledge.has_failed(verdict)):
                 failing.append((sketch, verdict))
             elif verdict and has_failed is False:
-                self._knowledge.note_pass(sketch.graph, worth)
+                self._knowledge.note_pass(sketch.graph, priority)
         return failing
 
     def sampled(self, samples: Sequence[Sample], apart: bool) -> list[tuple[Sample, Verdict]]:
@@ -95,20 +95,20 @@ class Student:
         output = self._blamer.unreadable_output(sketch) if verdict.effect is Effect.REFUSED else None
         if not output and (found := self._blamer.tensor_at_fault(sketch)):
             knowledge.records[ANY_TENSOR].seen.harm = _MOST_HARM
-            lead = knowledge.note_failure(*found)
-            knowledge.explain(lead.site, anew=True)
-            self.study(lead)
+            example = knowledge.note_failure(*found)
+            knowledge.explain(example.site, anew=True)
+            self.study(example)
             if not sketch.fits(knowledge.target):
-                return lead
+                return example
         sketch, place = (sketch, output) if output else self._blamer.place_at_fault(sketch)
-        lead = knowledge.note_failure(sketch, place, verdict)
-        knowledge.explain(lead.site, anew=True)
-        if lead.cause and lead.site.is_node:
-            self._try_siblings(lead, knowledge.target)
-            knowledge.explain(lead.site)
-        if source := lead.sample.traits.get(SOURCE):
+        example = knowledge.note_failure(sketch, place, verdict)
+        knowledge.explain(example.site, anew=True)
+        if example.cause and example.site.is_node:
+            self._try_siblings(example, knowledge.target)
+            knowledge.explain(example.site)
+        if source := example.sample.traits.get(SOURCE):
             blame_the_source(source, knowledge)
-        return lead
+        return example
 
     def study(self, failure: Failure) -> None:
         """Challenges its limit until that stands."""
@@ -119,43 +119,47 @@ class Student:
 
     def challenge(self, explanation: Explanation) -> None:
         """Runs the models that are likeliest to prove the limit wrong, and then finds the site's limits anew."""
-        lead, guess = explanation.lead, explanation.when
-        others, lead.rounds = self._knowledge.brief_without(lead.site), lead.rounds + 1
+        example, guess = explanation.example, explanation.when
+        others, example.rounds = self._knowledge.learnt_without(example.site), example.rounds + 1
         try:
-            if lead.rounds == 1:
-                self._simplify(lead, others.target)
-            elif not self._refutes(lead, guess, self._candidates(lead, guess, others)):
-                lead.stood.append(explanation.traits)
-            if lead.rounds == 2 and lead.site.after:
-                self._try_siblings(lead, others.target)
+            if example.rounds == 1:
+                self._simplify(example, others.target)
+            elif not self._refutes(example, guess, self._candidates(example, guess, others)):
+                example.survived.append(explanation.traits)
+            if example.rounds == 2 and example.site.after:
+                self._try_siblings(example, others.target)
         finally:
-            self._knowledge.explain(lead.site, anew=True)
+            self._knowledge.explain(example.site, anew=True)
 
     def review(self, name: str) -> list[Failure]:
-        """A limit for which a model is declined had better be no wider than it has to be. Gives its lead, if ours."""
-        leads = [each.lead for each in self._knowledge.explanations if each.finding.name == name]
-        for lead in leads:
+        """Reopens a learnt limit that got a model declined, since it may be too wide. Gives its example."""
+        examples = [each.example for each in self._knowledge.explanations if each.finding.name == name]
+        for example in examples:
             with self._knowledge.lock:
-                seen = self._knowledge.records[lead.site].seen
-                seen.harm, lead.rounds, lead.stood = min(seen.harm * _MORE_HARM, _MOST_HARM), min(lead.rounds, 2), []
-            self._knowledge.explain(lead.site, anew=True)
-        return leads
+                seen = self._knowledge.records[example.site].seen
+                seen.harm, example.rounds, example.survived = (
+                    min(seen.harm * _MORE_HARM, _MOST_HARM),
+                    min(example.rounds, 2),
+                    [],
+                )
+            self._knowledge.explain(example.site, anew=True)
+        return examples
 
-    def _simplify(self, lead: Failure, others: Target) -> None:
+    def _simplify(self, example: Failure, others: Target) -> None:
         deadline = time.monotonic() + _MAX_TIMEOUTS * self._bench.timeout
 
         def failing(sketches: Iterable[Sketch | None], apart: bool) -> list[Sample]:
-            samples = with_trials(samples_of(sketches, lead.site, lead.sample.names, others))
+            samples = with_trials(samples_of(sketches, example.site, example.sample.names, others))
             return self.run(samples, apart) if time.monotonic() < deadline else []
 
-        small = lead.sketch
+        small = example.sketch
         if max(size for shape in shapes_of(small).values() for size in (0, *shape)) > _LONG:
             small = shortest_axes(small, lambda each: bool(failing([each], apart=True)), self._random)
         with suppress(*MALFORMED):  # The cheapest cure there is, and so always worth a run.
             failing([usable(respelt(small, small.opset))], apart=True)
-        failing(plainer(small), apart=lead.verdict.effect is not Effect.WRONG)
+        failing(plainer(small), apart=example.verdict.effect is not Effect.WRONG)
 
-    def run(self, samples: Sequence[Sample], apart: bool, are_sought: bool = True) -> list[Sample]:
+    def run(self, samples: Sequence[Sample], apart: bool, are_targeted: bool = True) -> list[Sample]:
         """Those that fail. One that no limit covers is run again alone, since another may have spoilt it."""
         failing, confirmed = [], 0
         for sample, verdict in self.sampled(samples, apart):
@@ -166,7 +170,7 @@ class Student:
                 verdict = again[0][1]
             if verdict.was_alone and sample.site.after == ANY and self._fails_in_one_node(sample):
                 continue
-            self._knowledge.note_failure_of(sample, verdict, are_sought)
+            self._knowledge.note_failure_of(sample, verdict, are_targeted)
             failing.append(sample)
         return failing
 
@@ -181,7 +185,7 @@ class Student:
             self.learn_from(*each)
         return bool(failing)
 
-    def _refutes(self, lead: Failure, guess: Sequence[Condition], candidates: Sequence[Sample]) -> bool:
+    def _refutes(self, example: Failure, guess: Sequence[Condition], candidates: Sequence[Sample]) -> bool:
         """Within the guess, those most unlike its failures. Beside it, the nearest, which isolate a condition.
 
         Tells whether any came out otherwise than the guess says.
@@ -189,14 +193,14 @@ class Student:
         groups: dict[tuple[Condition, ...], list[Sample]] = {}
         for candidate in candidates:
             missed = tuple(each for each in guess if not each.holds_for(candidate.traits.get(each.trait)))
-            if not missed or (len(missed) == 1 and not self._knowledge.covers(lead.site, candidate.traits)):
+            if not missed or (len(missed) == 1 and not self._knowledge.covers(example.site, candidate.traits)):
                 groups.setdefault(missed, []).append(candidate)
         with self._knowledge.lock:
-            seen = self._knowledge.records[lead.site].seen
+            seen = self._knowledge.records[example.site].seen
             rows = seen.where(*guess) & seen.failed
             for group in groups.values():
                 group.sort(key=lambda each: seen.novelty(each.traits, rows) * self._random.uniform(1, 2))
-        is_apart = lead.verdict.effect is not Effect.WRONG  # One refusal would spoil a joint run.
+        is_apart = example.verdict.effect is not Effect.WRONG  # One refusal would spoil a joint run.
         within = groups.pop((), [])[::-1][: _WITHIN_APART if is_apart else _WITHIN]
         beside = [each for group in groups.values() for each in group[:_BESIDE]]
         if not is_apart:
@@ -204,40 +208,46 @@ class Student:
         failed = len(self.run(within, apart=True))
         return bool(self.run(beside, apart=False)) or failed < len(within)
 
-    def _try_siblings(self, lead: Failure, others: Target) -> None:
+    def _try_siblings(self, example: Failure, others: Target) -> None:
         """A pair's fault is often that of every operator of a kind, and there are too many pairs to draw each."""
-        site, (reader, tensor) = lead.site, lead.sample.names
-        if site.after == ANY and (maker := lead.sketch.values[tensor].producer):
-            sources = with_siblings(lead.sketch, maker.output.name)
-            self.run(with_trials(samples_of(sources, site, lead.sample.names, others)), apart=False)
+        site, (reader, tensor) = example.site, example.sample.names
+        if site.after == ANY and (maker := example.sketch.values[tensor].producer):
+            sources = with_siblings(example.sketch, maker.output.name)
+            self.run(with_trials(samples_of(sources, site, example.sample.names, others)), apart=False)
         end = reader or (site.operator == OUTPUT and site.after not in (INPUT, CONSTANT) and tensor)
-        siblings = [each for each in with_siblings(lead.sketch, end) if each.fits(others)] if end else []
+        siblings = [each for each in with_siblings(example.sketch, end) if each.fits(others)] if end else []
         for sketch, verdict in self.tried(siblings):
             alike = (
                 each for each in places_in(sketch.graph) if each.site.is_node == site.is_node and each.site.operator
             )
-            if not (place := next((each for each in alike if each.names == lead.sample.names), None)):
+            if not (place := next((each for each in alike if each.names == example.sample.names), None)):
                 continue
-            traits, own = Describer()(place), self._knowledge.explanation_of(lead)
+            traits, own = Describer()(place), self._knowledge.explanation_of(example)
             if place.site.operator != site.operator and own and not own.covers(traits) and self.tried([sketch]):
                 self._knowledge.note_failure(
-                    sketch, replace(place, through=lead.through), replace(verdict, was_alone=True)
+                    sketch, replace(place, through=example.through), replace(verdict, was_alone=True)
                 )
                 self._knowledge.explain(place.site)
             else:
-                lead.alike.append((place.site, traits))
+                example.alike.append((place.site, traits))
 
-    def _candidates(self, lead: Failure, guess: Sequence[Condition], others: Brief) -> list[Sample]:
+    def _candidates(self, example: Failure, guess: Sequence[Condition], others: LearntTarget) -> list[Sample]:
         """Variations of the smallest models that fail as the guess says."""
         alike = [
-            each for each in self._knowledge.covered(lead.site, guess) if each.verdict.effect is lead.verdict.effect
+            each
+            for each in self._knowledge.covered(example.site, guess)
+            if each.verdict.effect is example.verdict.effect
         ]
-        parents = [(each.sketch, each.sample.names) for each in nsmallest(_MAX_PARENTS, alike or [lead], _bulk)]
-        return self._bench.scouts.run(partial(variants, site=lead.site, parents=parents), others, self._random) or []
+        parents = [
+            (each.sketch, each.sample.names) for each in nsmallest(_MAX_PARENTS, alike or [example], _complexity)
+        ]
+        return (
+            self._bench.workers.run(partial(variants, site=example.site, parents=parents), others, self._random) or []
+        )
 
 
-def _bulk(failure: Failure) -> int:
-    return failure.sketch.bulk
+def _complexity(failure: Failure) -> int:
+    return failure.sketch.complexity
 
 
 def _pairs_in(sketch: Sketch) -> list[list[int]]:

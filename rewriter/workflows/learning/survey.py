@@ -21,7 +21,7 @@ from ...running.host import BackendFailure
 from ...support.errors import UsageError
 from ...targets.target import Limit, Target
 from ...targets.toml import FILE_LIMITS
-from .bench import POISONED_HEAP, Bench, Unsteady
+from .bench import POISONED_HEAP, Bench, Nondeterministic
 from .precision import EIGHT_BITS, plain_error, precision_of
 from .sketch import Sketch
 from .trials import trials
@@ -103,7 +103,7 @@ def _run(bench: Bench, sketch: Sketch) -> tuple[Array, Array]:
     wanted = trial.wanted
     got = np.asarray(bench.results(sketch.model, sketch.feeds, wanted)[0][0][0])
     if got.dtype.kind not in "fiu":
-        raise BackendFailure(f"it gives {got!r:.80} for a tensor")
+        raise BackendFailure(f"it returns {got!r:.80} instead of a numeric array")
     return got, wanted[0][0]
 
 
@@ -118,15 +118,17 @@ def calibrate(bench: Bench) -> tuple[int, list[str]]:
             try:
                 (got, wanted), (again, _) = (_run(bench, _plain_layer(op, opset)) for _ in range(2))
             except BackendFailure as failure:
-                complaints.append(f"Of a plain {op} it says: {failure}")
+                complaints.append(f"On a single {op}, it says: {failure}")
                 if "no answer" in str(failure) and not found:
-                    raise UsageError(f"{bench.name} hangs. {complaints[-1]}. --timeout gives it longer") from None
+                    raise UsageError(
+                        f"{bench.name} hangs. {complaints[-1]}. If it is only slow, raise --timeout"
+                    ) from None
                 continue
             found[op] = plain_error(got, wanted)
             unsteady += got.shape != again.shape or not np.allclose(got, again, 1e-4, 1e-4 * np.abs(wanted).max(), True)
-            complaints.append(f"A plain {op} comes out wrong")
+            complaints.append(f"A single {op} gives wrong numbers")
         if unsteady > 1:
-            raise Unsteady(bench.name)
+            raise Nondeterministic(bench.name)
         if len(working := [op for op, error in found.items() if error <= EIGHT_BITS.plain_error]) > 1:
             bench.precision = precision_of(found.values())
             return opset, working

@@ -28,10 +28,14 @@ _RUNS = 4
 def with_witness(knowledge: Knowledge, explanation: Explanation) -> Finding:
     """The smallest of the failures that it covers, among those that fail in its way."""
     finding = explanation.finding
-    failures = knowledge.covered(explanation.lead.site, explanation.when)
+    failures = knowledge.covered(explanation.example.site, explanation.when)
     smallest = min(
         failures,
-        key=lambda each: (each.verdict.effect is not finding.effect, not each.verdict.was_alone, each.sketch.bulk),
+        key=lambda each: (
+            each.verdict.effect is not finding.effect,
+            not each.verdict.was_alone,
+            each.sketch.complexity,
+        ),
     )
     sketch, message = smallest.sketch, smallest.verdict.message
     said = f" The backend says: {message}" if finding.effect is Effect.REFUSED else ""

@@ -61,7 +61,7 @@ class Command:
                 with host.loaded(model):
                     return Verdict(True)
         except BackendTimeout:
-            return Verdict(False, f"It did not end within {self.timeout:g} s; see --timeout.", self.timeout)
+            return Verdict(False, f"The command did not finish within {self.timeout:g} s; see --timeout.", self.timeout)
         except BackendFailure as refusal:
             return Verdict(False, str(refusal))
 
@@ -82,10 +82,10 @@ def _split(text: str) -> list[str]:
     if not (program := find_program(words[0])):
         problem = "is not executable" if os.path.isfile(words[0]) and os.sep in words[0] else "was not found"  # noqa: PTH113
         raise UsageError(f"--command: the program {words[0]!r} {problem}")
-    return [str(program), *map(_anchored, words[1:])]
+    return [str(program), *map(_absolute_if_outside, words[1:])]
 
 
-def _anchored(word: str) -> str:
+def _absolute_if_outside(word: str) -> str:
     """A path that leaves the user's folder cannot be followed from its mirror."""
     option, equals, value = word.rpartition("=")
     return f"{option}{equals}{Path.cwd() / value}" if Path(value).parts[:1] == ("..",) else word

@@ -47,7 +47,7 @@ class Examiner:
     def accepts(self, trial: Trial | None) -> bool:
         return trial is not None and self.ask(trial.model).is_accepted
 
-    def sift(self, trials: Sequence[Trial]) -> list[Trial]:
+    def accepted_among(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that are accepted. None is taken as refused unless it was refused alone."""
         if len(trials) <= 1:
             return list(filter(self.accepts, trials))
@@ -55,7 +55,7 @@ class Examiner:
             return list(trials)
         size = -(-len(trials) // _WAYS) if self.can_join and len(trials) > 2 * _WAYS else 1
         parts = [trials[start : start + size] for start in range(0, len(trials), size)]
-        return [trial for accepted in self.each(self.sift, parts) for trial in accepted]
+        return [trial for accepted in self.each(self.accepted_among, parts) for trial in accepted]
 
     def each(self, act: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """In parallel. The first failure, Ctrl-C included, ends every run, and is what every caller gets."""

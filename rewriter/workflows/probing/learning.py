@@ -60,12 +60,12 @@ def learn(op: str, accepted: Sequence[Trial], refused: Sequence[Trial]) -> dict[
     shown = max((_separable(op, each, failed) for each in (shown, list(map(_from_the_front, shown)))), key=len)
     if not shown:
         return None
-    ladders = {key: _ladder(op, key, shown) for key in shown[0]}
-    limits = {key: ladder[0] for key, ladder in ladders.items()}
+    generalizations = {key: _generalizations(op, key, shown) for key in shown[0]}
+    limits = {key: ways[0] for key, ways in generalizations.items()}
     # The failures with one possible cause come first, since they may explain the others.
-    for failure in sorted(failed, key=lambda failure: len(_causes(ladders, failure))):
+    for failure in sorted(failed, key=lambda failure: len(_causes(generalizations, failure))):
         if not _excludes(limits, failure):
-            _, key, limits[key] = min(_causes(ladders, failure), key=lambda cause: cause[0])
+            _, key, limits[key] = min(_causes(generalizations, failure), key=lambda cause: cause[0])
     return limits
 
 
@@ -80,7 +80,7 @@ def _separable(op: str, shown: list[_Traits], failed: list[_Traits]) -> list[_Tr
     if any(not failure["explicit"] for failure in failed):  # Spelling a node out costs a model nothing.
         shown = [found for found in shown if found["explicit"]] or shown
     for failure in failed:
-        if shown and not _excludes({key: _ladder(op, key, shown)[-1] for key in failure}, failure):
+        if shown and not _excludes({key: _generalizations(op, key, shown)[-1] for key in failure}, failure):
             shown = _without_a_trait_of(op, failure, shown)
     return shown
 
@@ -93,13 +93,13 @@ def _excludes(limits: dict[str, Choices], found: _Traits) -> bool:
     return not all(_admits(limits[key], value) for key, value in found.items())
 
 
-def _causes(ladders: dict[str, list[Choices]], failure: _Traits) -> list[tuple[int, str, Choices]]:
-    """For each key that can exclude the failure, the widest rung that does."""
-    rungs = (
-        next(((at, key, rung) for at, rung in enumerate(ladder) if not _admits(rung, failure[key])), None)
-        for key, ladder in ladders.items()
+def _causes(generalizations: dict[str, list[Choices]], failure: _Traits) -> list[tuple[int, str, Choices]]:
+    """For each key that can exclude the failure, the widest way that does."""
+    ways = (
+        next(((at, key, way) for at, way in enumerate(ways) if not _admits(way, failure[key])), None)
+        for key, ways in generalizations.items()
     )
-    return list(filter(None, rungs))
+    return list(filter(None, ways))
 
 
 def _without_a_trait_of(op: str, failure: _Traits, shown: list[_Traits]) -> list[_Traits]:
@@ -108,7 +108,7 @@ def _without_a_trait_of(op: str, failure: _Traits, shown: list[_Traits]) -> list
     for key, value in failure.items():
         for entry in _entries(value):
             rest = [found for found in shown if not any(_is_alike(entry, other) for other in _entries(found[key]))]
-            if rest and not _admits(_ladder(op, key, rest)[-1], value):
+            if rest and not _admits(_generalizations(op, key, rest)[-1], value):
                 options.append(rest)
     return max(options, key=len, default=[])
 
@@ -127,7 +127,7 @@ def _usual(entry: Any) -> Any:
     return entry.usual if isinstance(entry, traits.Aliased) else entry
 
 
-def _ladder(op: str, key: str, shown: Sequence[_Traits]) -> list[Choices]:
+def _generalizations(op: str, key: str, shown: Sequence[_Traits]) -> list[Choices]:
     """Ways to allow what was shown of a trait, from the widest to the narrowest."""
     values = [found[key] for found in shown if found[key] is not None]
     entries = list(dict.fromkeys(_usual(entry) for value in values for entry in _entries(value)))
@@ -142,10 +142,10 @@ def _ladder(op: str, key: str, shown: Sequence[_Traits]) -> list[Choices]:
     is_flag = numbers == [0, 1] and name not in _COUNTS and name != "axes"
     is_real = any(isinstance(number, float) for number in numbers)
     is_open = is_real or name in _OPEN_IF_VARIED
-    ladder: list[Choices] = []
+    ways: list[Choices] = []
     if is_flag or (is_open and len(set(values)) > 1) or name in _PARAMETERS.get(op, ()):
-        ladder.append(None)
+        ways.append(None)
     if len(numbers) > (1 if is_real else 2) and name != "axes":
-        ladder.append([{"min": numbers[0], "max": numbers[-1]}, *words])
+        ways.append([{"min": numbers[0], "max": numbers[-1]}, *words])
     wholes = sorted({tuple(map(_usual, value)) for value in values if isinstance(value, tuple)})
-    return [*ladder, listed, *([list(map(list, wholes))] if wholes else [])]
+    return [*ways, listed, *([list(map(list, wholes))] if wholes else [])]

@@ -60,7 +60,7 @@ def probe_command(
 def _known(operators: Iterable[str]) -> list[str]:
     wanted = sorted(set(map(operator_named, operators)) - {"Constant"})
     if unknown := [op for op in wanted if op not in ROWS]:
-        raise UsageError(f"the probe has no model of {', '.join(unknown)}; if it works, add it to the profile by hand")
+        raise UsageError(f"the probe cannot test {', '.join(unknown)}; if it works, add it to the profile by hand")
     return wanted or sorted(ROWS)
 
 
@@ -70,14 +70,14 @@ def probe_with(
     found = survey(examiner, operators, opset, progress)
     limits = {op: learn(op, each.accepted, each.refused) for op, each in found.operators.items() if each.accepted}
     learnt = {op: choices for op, choices in limits.items() if choices is not None}
-    untried = "It does not exist at this opset, or needs a type or free sizes that the compiler refuses."
+    untried = "The operator does not exist at this opset, or needs a type or free sizes that the compiler refuses."
     refused = {
         op: examiner.ask(each.refused[0].model).message if each.refused else untried
         for op, each in found.operators.items()
         if op not in learnt
     }
     if not learnt:
-        raise UsageError(f"the command refused every operator. Of {operators[0]} it says:\n{refused[operators[0]]}")
+        raise UsageError(f"the command refused every operator. On {operators[0]}, it says:\n{refused[operators[0]]}")
     return ProbeReport(
         profile=profile_text(command, found, learnt),
         opsets=(found.min_opset, found.opset),

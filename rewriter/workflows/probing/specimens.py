@@ -48,15 +48,15 @@ def with_external_data(source: onnx.ModelProto) -> dict[str, bytes]:
     return {MODEL: model.SerializeToString(), name: data}
 
 
-def with_free_sizes(anchor: Trial, has_add: bool) -> Iterator[onnx.ModelProto]:
+def with_free_sizes(baseline: Trial, has_add: bool) -> Iterator[onnx.ModelProto]:
     """With names, without, and with two names for sizes that have to be equal, as in a skip connection."""
-    free = make(replace(anchor.form, is_free=True), anchor.opset)
+    free = make(replace(baseline.form, is_free=True), baseline.opset)
     assert free
     yield free.model
     nameless = copy.deepcopy(free.model)
     for dim in nameless.graph.input[0].type.tensor_type.shape.dim:
         dim.ClearField("dim_param")
     yield nameless
-    if has_add and (pair := make(replace(Form.plain("Add", anchor.form.dtype), is_free=True), anchor.opset)):
+    if has_add and (pair := make(replace(Form.plain("Add", baseline.form.dtype), is_free=True), baseline.opset)):
         pair.model.graph.input[1].type.tensor_type.shape.dim[2].dim_param = "other"
         yield pair.model

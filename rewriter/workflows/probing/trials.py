@@ -172,12 +172,12 @@ def _shorten(spelling: Spelling, node: Node) -> None:
         if value == defaults.get(name) and not schema.attributes[name].required and name != "num_outputs":
             del spelling.attrs[name]
         elif name in ("axis", "axes") and node.opset >= 11:
-            spelling.attrs[name] = _untidy(node, value, rank).tolist()
+            spelling.attrs[name] = _mixed_axes(node, value, rank).tolist()
     if (axes := node["axes"]) in spelling.inputs and axes.is_constant:
-        spelling.inputs[spelling.inputs.index(axes)] = Value.of(_untidy(node, axes.data, rank))
+        spelling.inputs[spelling.inputs.index(axes)] = Value.of(_mixed_axes(node, axes.data, rank))
 
 
-def _untidy(node: Node, axes: Any, rank: int) -> np.ndarray[Any, Any]:
+def _mixed_axes(node: Node, axes: Any, rank: int) -> np.ndarray[Any, Any]:
     """With mixed signs, and out of order where the order means nothing. Both trip compilers."""
     counted = np.array(axes)
     counted.flat[-1] -= rank

@@ -46,7 +46,7 @@ def profile_text(command: str, survey: Survey, learnt: dict[str, dict[str, Choic
         *_setting("operators", sorted([*learnt, *["Constant"] * survey.has_constant])),
     ]
     if refused := sorted(set(survey.operators) - set(learnt)):
-        lines += _comment(f"Refused, or not to be had with this opset and these types: {', '.join(refused)}.")
+        lines += _comment(f"Refused, or not available with this opset and these types: {', '.join(refused)}.")
     for op, limits in sorted(learnt.items()):
         if table := list(_operator_lines(op, limits, survey, types, max_rank)):
             lines += ["", f"[operator.{op}]", *table]

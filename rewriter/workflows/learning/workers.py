@@ -29,8 +29,8 @@ _MOST_AT_ONCE = 4  # The probe cannot take in what more would find.
 
 
 @dataclass(frozen=True)
-class Brief:
-    """A target in the parts that can be sent."""
+class LearntTarget:
+    """A base and the limits learnt so far, kept apart so that each is pickled only once."""
 
     base: Target
     findings: Sequence[Finding]
@@ -40,7 +40,7 @@ class Brief:
         return self.base.extended(self.base.name, limits=[limit for each in self.findings for limit in each.limits])
 
 
-class Scouts:
+class Workers:
     """Threads may share them. Only work on a base that they were sent leaves this process."""
 
     def __init__(self) -> None:
@@ -53,11 +53,11 @@ class Scouts:
             self._call(partial(_is_readable, pickled := cloudpickle.dumps(base)))
             self._base, self._pickled_base = base, pickled
 
-    def run(self, job: Callable[[Target, Random], _Result], brief: Brief, random: Random) -> _Result | None:
+    def run(self, job: Callable[[Target, Random], _Result], learnt: LearntTarget, random: Random) -> _Result | None:
         """None if it fails, hangs, or crashes ONNX Runtime."""
-        if brief.base is not self._base:
-            return job(brief.target, random)
-        parts = [self._pickled_base, *map(_pickled, brief.findings)]
+        if learnt.base is not self._base:
+            return job(learnt.target, random)
+        parts = [self._pickled_base, *map(_pickled, learnt.findings)]
         try:
             return self._call(partial(_run, job, parts, random.getrandbits(64)))
         except BackendFailure as failure:
@@ -93,4 +93,4 @@ def _is_readable(base: bytes) -> bool:
 
 def _run(job: Callable[[Target, Random], _Result], parts: Sequence[bytes], seed: int) -> _Result:
     base, *findings = map(_unpickled, parts)
-    return job(Brief(base, findings).target, Random(seed))
+    return job(LearntTarget(base, findings).target, Random(seed))

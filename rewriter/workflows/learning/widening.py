@@ -14,20 +14,20 @@ from ...targets.vocabulary import UNKNOWN
 from .induction import Conjunction, Observations, is_number, is_of_size, price
 from .sites import SOURCE
 
-_MAX_SHARE_OF_PASSES = 0.1  # Within a limit that is taken to be exact.
+_MAX_SHARE_OF_PASSES = 0.1  # Within a limit that is taken to mark the cause.
 _TRUSTED_PRICE = 2.5  # What a condition costs beyond this, it has to earn by the passes that it spares.
 _LUCKY = 0.2  # The distrust of a limit within which some nodes came out right, but most did not.
-_MAX_EXCEPTIONS, _MAX_CONDITIONS, _DEAREST_TRAIT = 4, 5, 6.5
-# In an exception: the dear passes, and the failures that it would hold if it were like the rest of its limit.
-_LEAST_DEAR, _LEAST_SPARED = 2, 3
+_MAX_EXCEPTIONS, _MAX_CONDITIONS, _MAX_TRAIT_PRICE = 4, 5, 6.5
+# In an exception: the important passes, and the failures that it would hold if it were like the rest of its limit.
+_LEAST_IMPORTANT, _LEAST_SPARED = 2, 3
 
 
-def is_patchy(seen: Observations, rows: int) -> bool:
+def is_intermittent(seen: Observations, rows: int) -> bool:
     return (rows & seen.passed).bit_count() > _MAX_SHARE_OF_PASSES * (rows & seen.failed).bit_count()
 
 
 def widened(seen: Observations, when: Conjunction, distrust: float) -> Conjunction:
-    """Without the conditions that spare too little. With no `distrust`, an exact limit keeps them all."""
+    """Without the conditions that spare too little. With no `distrust`, a limit with no pass inside keeps them all."""
 
     def gain(condition: Condition) -> float:
         spared = seen.where(*(other for other in when if other != condition)) & ~seen.where(condition)
@@ -46,27 +46,29 @@ def widened(seen: Observations, when: Conjunction, distrust: float) -> Conjuncti
 def exceptions(seen: Observations, rows: int) -> tuple[Conjunction, ...]:
     """Among those rows: regions without a failure, which hold passes of the kind that real models have."""
     found: list[Conjunction] = []
-    dear, rate = rows & seen.dear, (rows & seen.failed).bit_count() / rows.bit_count()
+    important, rate = rows & seen.important, (rows & seen.failed).bit_count() / rows.bit_count()
     for _ in range(_MAX_EXCEPTIONS):
-        if dear.bit_count() >= _LEAST_DEAR:
-            conditions, inside = _clean_region(seen, rows, dear)
-            is_shown = (inside & dear).bit_count() >= _LEAST_DEAR and inside.bit_count() * rate >= _LEAST_SPARED
+        if important.bit_count() >= _LEAST_IMPORTANT:
+            conditions, inside = _clean_region(seen, rows, important)
+            is_shown = (
+                inside & important
+            ).bit_count() >= _LEAST_IMPORTANT and inside.bit_count() * rate >= _LEAST_SPARED
             found += [conditions] * (is_shown and not inside & seen.failed)
-            dear &= ~inside
+            important &= ~inside
     return tuple(found)
 
 
-def _clean_region(seen: Observations, rows: int, dear: int) -> tuple[Conjunction, int]:
-    """Each condition sheds as many failures and as few dear passes as it can."""
-    choices = {condition: seen.where_known(condition) for condition in _conditions_of(seen, dear)}
+def _clean_region(seen: Observations, rows: int, important: int) -> tuple[Conjunction, int]:
+    """Each condition sheds as many failures and as few important passes as it can."""
+    choices = {condition: seen.where_known(condition) for condition in _conditions_of(seen, important)}
 
     def purity(rows: int) -> float:
-        kept = (rows & dear).bit_count()
+        kept = (rows & important).bit_count()
         return math.log((kept + 0.01) / (kept + (rows & seen.failed).bit_count() + 0.01))
 
     def gain(condition: Condition) -> float:
         kept = rows & choices[condition]
-        return (kept & dear).bit_count() * (purity(kept) - purity(rows)) / price(condition.trait)
+        return (kept & important).bit_count() * (purity(kept) - purity(rows)) / price(condition.trait)
 
     conditions: list[Condition] = []
     while rows & seen.failed and len(conditions) < _MAX_CONDITIONS:
@@ -77,10 +79,10 @@ def _clean_region(seen: Observations, rows: int, dear: int) -> tuple[Conjunction
     return tuple(conditions), rows
 
 
-def _conditions_of(seen: Observations, dear: int) -> Iterator[Condition]:
+def _conditions_of(seen: Observations, important: int) -> Iterator[Condition]:
     """None on sizes, which real models have far larger than any that were drawn."""
-    for trait in (trait for trait in seen.traits if price(trait) <= _DEAREST_TRAIT and not is_of_size(trait)):
-        values = [value for value in seen.values(trait, dear) if value is not UNKNOWN and value == value]
+    for trait in (trait for trait in seen.traits if price(trait) <= _MAX_TRAIT_PRICE and not is_of_size(trait)):
+        values = [value for value in seen.values(trait, important) if value is not UNKNOWN and value == value]
         if trait.endswith(("explicit", "written")):  # A node that is spared has to stay so when it is spelt out.
             values = [True] * (True in values)
         yield from (Condition(trait, "==", value) for value in values if trait != "growth")
