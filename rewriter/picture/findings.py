@@ -88,9 +88,10 @@ class Findings:
         return statuses
 
     def original_of(self, box: Box) -> list[Box]:
-        """The boxes of the source that a box of the result stands for."""
+        """The first box of the source that a box of the result stands for, if any."""
         terminal = self._terminals.get((box.op, box.name))
-        return [terminal] if terminal else self.named(self._replaced.get(box.name, [box.name]))
+        found = [terminal] if terminal else self.named(self._replaced.get(box.name, [box.name]))
+        return [each for each in found if each.kind != "constant"][:1]
 
 
 def is_hint(blocker: Blocker) -> bool:

@@ -8,7 +8,12 @@ const MARK_WIDTH = 22;
 
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
-const textWidth = (text, size = 13) => Math.ceil((ruler.measureText(text).width * size) / 13);
+const measured = new Map();
+
+function textWidth(text, size = 13) {
+  if (!measured.has(text)) measured.set(text, ruler.measureText(text).width);
+  return Math.ceil((measured.get(text) * size) / 13);
+}
 
 /** The statuses that a module's box counts. */
 const notable = (module) => STATUSES.filter((status) => status !== "fits" && module.counts[status]);

@@ -184,10 +184,10 @@ def test_a_new_node_on_the_cpu_marks_the_one_that_it_replaces():
 
 
 def test_an_inserted_node_is_shown_at_its_reader():
-    changes = (Change("separate", (), ("between",), ("separate",)), Change("mend", ("b",), ("c",), ("mend",)))
-    data = drawn(chain(["a", "b"]), rewrite_report(changes=changes), [chain(["a", "between", "c"])])
-    assert [[data["items"][at]["name"] for at in change["items"]] for change in data["changes"]] == [["b"], ["b"]]
-    assert [len(change["before"]["items"]) for change in data["changes"]] == [0, 1]
+    changes = (Change("separate", (), ("between",), ("separate",)), Change("mend", ("b", "d"), ("c",), ("mend",)))
+    data = drawn(chain(["a", "b", "d"]), rewrite_report(changes=changes), [chain(["a", "between", "c"])])
+    assert [[data["items"][at]["name"] for at in change["items"]] for change in data["changes"]] == [["b"], ["b", "d"]]
+    assert [len(change["before"]["items"]) for change in data["changes"]] == [0, 2]
 
 
 def test_a_backend_that_was_not_run_is_not_promised():
