@@ -98,17 +98,9 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     own_rules = RuleSet(step for step in steps if isinstance(step, Rule))
     if steps and Liberty.LIFTING not in liberties:
         _apply_in_all_scopes(job, model.graph, steps)
-    is_restamped = bool(request.opset) and (request.opset, oldest_ir(file.proto)) != _stamp(file.proto)
-    is_asked = bool(
-        is_asked
-        or job.applied
-        or Liberty.LIFTING in liberties
-        or file.original
-        or request.fixed.shapes
-        or request.fixed.values
-        or is_restamped
+    is_asked = (
+        is_asked or bool(job.applied) or Liberty.LIFTING in liberties or _asks_for_a_change(file, request, amended)
     )
-    is_asked = is_asked or bool(amended.notices or (request.target and amended.is_obsolete))
     as_read = model if request.fixed.weights == target.ignores_overrides else None
     is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
     is_needed = is_needed or (target.is_backend and _has_input_steps(job, target))
@@ -159,6 +151,12 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
         traced = (replace(blocker, origin=origins.get(blocker.origin, "")) for blocker in blockers)
         return Outcome(job, request.fixed, None, [_advised(blocker, job.advice) for blocker in traced])
     return Outcome(job, request.fixed, proto)
+
+
+def _asks_for_a_change(file: ModelFile, request: Request, amended: Amended) -> bool:
+    is_restamped = request.opset and (request.opset, oldest_ir(file.proto)) != _stamp(file.proto)
+    has_new_inputs = file.original or request.fixed.shapes or request.fixed.values
+    return bool(is_restamped or has_new_inputs or amended.notices or (request.target and amended.is_obsolete))
 
 
 def _has_input_steps(job: Job, target: Target) -> bool:

@@ -18,7 +18,6 @@ from ..analysis.precision import Precision
 from ..analysis.rounding import keep_exact, must_be_exact
 from ..ir.graph import Graph, Node, Value, next_serial, nodes_behind
 from ..ir.inference import fingerprint, sweep
-from ..ir.shapes import VIEWS
 from ..ir.spelling import as_written, without_defaults
 from ..language.builder import MAX_NODES
 from ..language.matching import has_outline
@@ -33,20 +32,17 @@ from .job import MAX_GRAPH_NODES, MAX_RULE_DEPTH, Job, Liberty, is_needed_identi
 
 CIRCLE = "the rules go in a circle"  # How that reason begins. It tells a user nothing.
 MAX_ELEMENTS = 1 << 29  # In a tensor that is lowered. Rules build masks and indices in proportion to it.
-_MAX_PRICED_NODES, _MAX_MOVED_NODES = 400, 4000
-_NPU_ADVANTAGE = 100  # A form that costs so many times as much is still taken to be quicker there than on the CPU.
-_MAX_ON_NPU = 24  # Nodes in such a form. Each is a call of its own, and a rounding to 8 bits.
+MAX_PRICED_NODES = 400
 # A node that has no lowering on one path may have one on another. After so many such nodes, that is no longer tried.
 _PATIENCE = 300
 _FEW_STUCK = 3  # Past so many nodes without a lowering, an attempt that another will follow has no patience either.
-_CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices are not more exact than that.
-_FAR_DEARER = 0.5  # A legal node is looked at only if even this share of its cost leaves room for that.
+CLEARLY = 0.7  # A form is clearly cheaper at this share of the cost. Prices are not more exact than that.
 _BY_COST = attrgetter("cost")
 _MAX_ROUNDS = 2  # In which a rule is used on what other rules have made of its own result.
 _STRUGGLING = 40  # A search is long after so many nodes without a lowering.
 
 
-class _TooManyNodes(Interruption):
+class TooManyNodes(Interruption):
     """Ends the whole search, where `Declined` would only send it down the next branch."""
 
 
@@ -83,69 +79,17 @@ class Legalizer:
                 ):
                     self._replace(node, graph)
 
-    def run_where_it_pays(self, graph: Graph) -> int:
-        """For a target that refuses more than it has to. Tells how many nodes it replaced."""
-        graph.forget_facts()
-        hopeless, replaced, start = set[Hashable](), 0, next_serial()
-        with self._job.building(graph, self._accept):
-            for node in counted("moving", sweep(graph)):
-                if node.serial > start or not self._target.refusal(node) or (key := fingerprint(node)) in hopeless:
-                    continue
-                self._begin(node, _MAX_MOVED_NODES)
-                try:
-                    first, results = next_serial(), self._lower(node)
-                    require(sum(x.op not in VIEWS for x in nodes_behind(results, first)) <= _MAX_ON_NPU)
-                    require(self._cost_of(results, first) <= _NPU_ADVANTAGE * self._target.cost(node))
-                except (Declined, _TooManyNodes):
-                    hopeless.add(key)
-                else:
-                    self._splice(node, results, graph)
-                    replaced += 1
-        return replaced
-
-    def run_where_cheaper(self, graph: Graph, rivals: RuleSet) -> int:
-        """Replaces legal nodes by forms that the target's prices make clearly cheaper. Tells how many."""
-        graph.forget_facts()
-        hopeless, replaced, start = set[Hashable](), 0, next_serial()
-        with self._job.building(graph, self._accept):
-            for node in counted("cheapening", sweep(graph)):
-                if node.serial > start or node.subgraphs or self._target.refusal(node):
-                    continue
-                key, rules = fingerprint(node), rivals.rooted_at(node.op)
-                is_open = key not in hopeless and self._is_dear(node, _FAR_DEARER * self._target.cost(node))
-                self._begin(node, MAX_NODES)
-                found = self._short_attempts(node, key, [rule for rule in rules if is_open or rule.stage == "prepare"])
-                savings = [(self._freed_by(node, each.results) * _CLEARLY - each.cost, each) for each in found]
-                saving, best = max(savings, key=lambda pair: pair[0], default=(0, None))
-                if best and saving > 0:
-                    self._used = best.rules
-                    self._splice(node, best.results, graph)
-                    replaced += 1
-                else:
-                    hopeless.add(key)
-        return replaced
-
     def _is_dear(self, node: Node, cost: float) -> bool:
         """Whether a form of the node that costs so much leaves room for one that is clearly cheaper."""
         prices = self._target.prices
-        return prices is not None and _CLEARLY * cost > prices.cost(node) - prices.surplus(node)
-
-    def _freed_by(self, node: Node, results: Sequence[Value | None]) -> float:
-        """The cost of the node, and of those before it that nothing would read any more."""
-        kept = {*results, *(value for built in nodes_behind(results) for value in built.inputs)}
-        freed = [node]
-        for source in (value.producer for each in freed for value in each.inputs):
-            if source and source not in freed and len(freed) < _MAX_PRICED_NODES:
-                is_read = any(x.is_output or x in kept or not set(x.readers) <= set(freed) for x in source.outputs)
-                freed += [] if is_read else [source]
-        return sum(map(self._target.cost, freed))
+        return prices is not None and CLEARLY * cost > prices.cost(node) - prices.surplus(node)
 
     def _short_attempts(self, node: Node, key: Hashable, rules: list[Rule]) -> list[_Lowering]:
         """For forms that are not needed, so that each may only take a few nodes."""
         found, budget = [], self._budget
         for rule in (rule for rule in rules if rule.exactness is not Exactness.APPROXIMATE):
-            self._budget = _MAX_PRICED_NODES
-            with suppress(_TooManyNodes):
+            self._budget = MAX_PRICED_NODES
+            with suppress(TooManyNodes):
                 found += self._attempts(node, key, [rule], [])
         self._budget = budget
         return found
@@ -170,13 +114,13 @@ class Legalizer:
 
     def price(self, node: Node, graph: Graph) -> float | None:
         """What a lowering at the node's own opset would cost, or None if there is none. Long ones are not priced."""
-        start, self._budget = next_serial(), _MAX_PRICED_NODES
+        start, self._budget = next_serial(), MAX_PRICED_NODES
         with self._job.building(graph, self._accept, node.opset):
             try:
                 return self._cost_of(self._lower(node), start)
             except Declined:
                 return None
-            except _TooManyNodes:
+            except TooManyNodes:
                 return self._target.cost(node)
 
     def _cost_of(self, results: Sequence[Value | None], since: int) -> float:
@@ -224,7 +168,7 @@ class Legalizer:
             results = self._lower(node)
         except Declined as reason:
             self._job.advice[node.origin, node.output.name] = str(reason)
-        except _TooManyNodes:
+        except TooManyNodes:
             self._job.advice[node.origin, node.output.name] = (
                 f"it would take more than the limit of {MAX_NODES:,} nodes"
             )
@@ -234,7 +178,7 @@ class Legalizer:
     def _accept(self, node: Node) -> Sequence[Value | None]:
         self._budget -= 1
         if self._budget < 0:
-            raise _TooManyNodes
+            raise TooManyNodes
         for value in node.outputs if self._is_exact else ():
             keep_exact(value)
         limit: Limit | None = self._target.refusal(node)
@@ -273,7 +217,7 @@ class Legalizer:
             if not found:
                 found = self._attempts(node, key, list(rules), reasons)
             elif is_fallback and self._is_worth_a_rival(node, best := min(found, key=_BY_COST)):
-                found += [x for x in self._short_attempts(node, key, list(rules)) if x.cost < _CLEARLY * best.cost]
+                found += [x for x in self._short_attempts(node, key, list(rules)) if x.cost < CLEARLY * best.cost]
         if not found:
             reason = min(filter(None, reasons), key=lambda reason: reason.startswith(CIRCLE), default="")
             self._dead_ends[key], self._failures = (len(self._open), reason), self._failures + 1

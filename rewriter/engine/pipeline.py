@@ -19,6 +19,7 @@ from ..targets.cost import arithmetic
 from ..targets.target import Scope, Target
 from .checking import refused_nodes
 from .editing import Pass
+from .improving import Improver
 from .job import CHEAPENING, MOVING, Job, Liberty
 from .legalizer import Legalizer
 from .slowdown import load_of
@@ -36,11 +37,11 @@ class Pipeline:
         self._lowerings = lowerings = job.rules_of("expand", "simplify", "lower", "fallback")
         self._legalizer = Legalizer(job, target, lowerings)
         # The job's target is the stricter one where nodes are to be moved off the CPU.
-        self._mover = Legalizer(job, job.target, lowerings) if job.target and job.moves else None
+        self._mover = Improver(job, job.target, lowerings) if job.target and job.moves else None
         is_priced = target.prices and CHEAPENING not in job.disabled
         # Forms of several nodes come first, while those are still as they were exported.
         self._rivals = [job.rules_of("prepare"), job.rules_of("lower", "fallback")] if is_priced else []
-        self._cheapener = self._mover or Legalizer(job, target, lowerings)
+        self._cheapener = self._mover or Improver(job, target, lowerings)
 
     def normalize(self, graph: Graph) -> None:
         self._run_passes(graph, "inline_functions", "fold_constants")
@@ -95,11 +96,11 @@ class Pipeline:
         return self._is_legal(graph)
 
     def _move_off_the_cpu(self, graph: Graph) -> None:
-        if self._mover and (count := self._mover.run_where_it_pays(graph)):
+        if self._mover and (count := self._mover.move_where_it_pays(graph)):
             self._job.applied[MOVING] += count
 
     def _cheapen(self, graph: Graph) -> bool:
-        if count := sum(self._cheapener.run_where_cheaper(graph, rules) for rules in self._rivals):
+        if count := sum(self._cheapener.replace_where_cheaper(graph, rules) for rules in self._rivals):
             self._job.applied[CHEAPENING] += count
         return bool(count)
 

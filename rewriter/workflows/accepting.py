@@ -31,13 +31,17 @@ _CHECK_ACCURACY = "Check accuracy on your own data, or set a bound with --min-co
 _WORTH_TELLING = 0.02  # An error in float16, as a share of its output's range.
 
 
+def criterion_of(request: Request) -> Criterion:
+    return Criterion(request.min_cosine, request.tolerance)
+
+
 def reference_for(
     file: ModelFile, request: Request, fixed: FixedInputs, inputs: FeedSource | None, notices: list[str]
 ) -> Reference | None:
     """`fixed` are the request's, and what was conceded beyond them."""
     announce("verifying")
     try:
-        return Reference(amend(file.proto).proto, fixed, inputs, Criterion(request.min_cosine, request.tolerance))
+        return Reference(amend(file.proto).proto, fixed, inputs, criterion_of(request))
     except RuntimeRefusal as error:
         if fixed.shapes != request.fixed.shapes and reference_for(file, request, request.fixed, inputs, []):
             problem = f"{file.label} needs a fixed batch, and does not run on a batch of 1"

@@ -30,6 +30,7 @@ def check_file(file: ModelFile, request: Request, page: Path | None = None) -> C
     if blockers := at_source(find_blockers(file.as_read, target), source):
         outcome = fit(file, request)
         found, notices = _with_cures(blockers, outcome), tuple(filter(None, [target.caveat]))
+        notices += tuple(f"In the rewrite: {notice}" for notice in outcome.job.notices if not outcome.blockers)
         report = CheckReport(target.name, str(target.evidence), False, not outcome.blockers, found, notices)
         report = replace(report, next_command=next_command(file, request, outcome))
     else:

@@ -38,7 +38,7 @@ def write_page(
 ) -> None:
     if path is None:
         return
-    from ..picture import page  # type: ignore[attr-defined]
+    from ..picture import page
 
     announce("drawing")
     source = file.as_read

@@ -45,9 +45,9 @@ def _block(n, x, remember=lambda kind, tensor: ("", tensor)):
 
 
 _SHAPES = """shape = Shape(input_ids) rows = Slice(shape, a0, a1) length = Slice(shape, a1, a2)
-    heads = Concat<axis = 0>(rows, length, split) joined = Concat<axis = 0>(rows, length, whole)
+    heads = Concat<axis = 0>(rows, length, split) joined = Concat<axis = 0>(rows, length, all8)
     wide = Unsqueeze(attention_mask, a12) kept = Cast<to = 1>(wide) dropped = Sub(one, kept)"""
-_TABLES = "float[50,8] words = {?}, float[64,8] where = {?}, int64[2] split = {2, 4}, int64[1] whole = {8}"
+_TABLES = "float[50,8] words = {?}, float[64,8] where = {?}, int64[2] split = {2, 4}, int64[1] all8 = {8}"
 
 
 def minilm():
@@ -83,11 +83,11 @@ def gpt2():
     )
     return with_signed_weights(
         f"""(int64[1,seq] input_ids, int64[1,total] attention_mask, int64[1,seq] position_ids, {past}) => (float[1,seq,50] logits, {present})
-        <{INTEGERS}, int64 i2 = {{2}}, {_TABLES}, float[8,50] wl = {{?}}, float none = {{0}}, {first[0]}, {second[0]}> {{ {_SHAPES}
+        <{INTEGERS}, int64 i2 = {{2}}, {_TABLES}, float[8,50] wl = {{?}}, float none = {{0}}, float loud = {{5}}, {first[0]}, {second[0]}> {{ {_SHAPES}
         cached = Shape("past.0.key") old = Gather(cached, i2) new = Gather(shape, i1) all = Add(old, new)
         keys = Range(i0, all, i1) queries = Range(old, all, i1) column = Unsqueeze(queries, a1) later = Greater(keys, column)
         causal = Where(later, one, none) hidden = Max(causal, dropped) bias = Mul(hidden, lowest)
-        ew = Gather(words, input_ids) ep = Gather(where, position_ids) x = Add(ew, ep) {first[1]} {second[1]} logits = MatMul(x1, wl) }}"""
+        ew = Gather(words, input_ids) ep = Gather(where, position_ids) es = Add(ew, ep) x = Mul(es, loud) {first[1]} {second[1]} logits = MatMul(x1, wl) }}"""
     )
 
 

@@ -38,13 +38,13 @@ def cut(cores, **options):
 )
 def test_there_are_so_many_cores_at_most(cores, roles, tmp_path):
     cut(2, output=tmp_path)  # Its parts have to go.
-    result = cut(cores, output=tmp_path)
+    result, manifest = cut(cores, output=tmp_path), tmp_path / "model_split.json"
     assert list(result.parts) == roles.split() and all("Det" not in operators(core) for core in result.cores)
     assert {path.name for path in tmp_path.iterdir()} == {
         "model_split.json",
         *(f"model_{x}.onnx" for x in result.parts),
     }
-    assert json.loads((manifest := tmp_path / "model_split.json").read_text())["format"] == 1 + (cores > 1)
+    assert json.loads(manifest.read_text())["format"] == 1 + (cores > 1)
     np.testing.assert_allclose(rewriter.run(manifest, FEED)["y"], rewriter.run(THREE_RUNS, FEED)["y"], 1e-5)
     assert verify(THREE_RUNS, manifest) and "last" in result.report.nodes[roles.split()[-1]]
 
@@ -88,10 +88,9 @@ def test_parts_are_weighed_by_the_sizes_of_a_real_run():
 
 
 def test_split_names_the_tensor_whose_size_keeps_the_vocoder_out(tmp_path):
-    with pytest.raises(UnsupportedModelError, match=f"fits once '{LATENT}' has a fixed size") as refusal:
-        split(voice(), "opencv-4.5", feed=speech(PHONEMES))
+    (notice,) = (x for x in split(voice(), "opencv-4.5", feed=speech(PHONEMES)).report.notices if "fits once" in x)
     onnx.save(voice(), path := tmp_path / "voice.onnx")
-    option = shlex.split(refusal.value.blockers[0].detail)
+    option = shlex.split(notice.removesuffix("."))[-2:]
     assert run("split", path, "-t", "opencv-4.5", *option, "-o", tmp_path).exit_code == 0
     assert "ConvTranspose" in operators(onnx.load(tmp_path / "voice_core.onnx"))
     assert verify(path, tmp_path / "voice_split.json", inputs=speech(PHONEMES))
@@ -106,7 +105,8 @@ def test_a_dimension_at_a_cut_goes_by_its_name_there_or_in_the_model():
     (model := voice()).graph.value_info.append(
         onnx.helper.make_tensor_value_info(LATENT, 1, ["batch_size", 192, "frames"])
     )
-    assert shape_of(split(model, "opencv-4.5", dims={"frames": 20}).core.graph.input[0]) == [1, 192, 20]
+    core = split(model, "opencv-4.5", dims={"frames": 20}).core
+    assert {x.name: shape_of(x) for x in core.graph.input} == {LATENT: [1, 192, 20]}
     with pytest.raises(UsageError, match="did you mean 'frames'"):
         split(model, "opencv-4.5", dims={"frame": 20})
 

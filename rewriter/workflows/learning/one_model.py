@@ -15,7 +15,6 @@ from ...ir.amending import amend
 from ...protos.files import ModelFile
 from ...protos.schemas import operator_names
 from ...protos.scopes import all_nodes, qualified_name
-from ...running.agreement import Criterion
 from ...running.feeds import FeedSource, feed_for
 from ...running.reference import Reference
 from ...running.runtime import draws_numbers
@@ -24,6 +23,7 @@ from ...support.progress import announce
 from ...support.reports import Verification
 from ...targets.findings import Finding
 from ...targets.target import Evidence
+from ..accepting import criterion_of
 from ..rewriting import Fitted, calibrated, fit_file
 from ..verifying import reference_beside, verify_on_backend
 from .bench import Bench
@@ -130,7 +130,7 @@ class _Loop:
         key = b"".join(value.SerializeToString() for value in candidate.graph.input)
         if key not in self._references:
             meant = replace(file, proto=amend(file.proto).proto)
-            criterion = Criterion(request.min_cosine, request.tolerance)
+            criterion = criterion_of(request)
             self._references = {key: reference_beside(meant, [candidate], request.fixed, inputs, criterion)}
         return self._references[key]
 
@@ -188,7 +188,7 @@ class _Loop:
         notices = [notice for notice in report.notices if notice != caveat and not notice.startswith("Never tried")]
         if not verification:
             worst = max(verification.outputs, key=lambda output: (not output.agrees, output.relative_error))
-            if Criterion(request.min_cosine, request.tolerance):
+            if criterion_of(request):
                 raise VerificationError(f"On {bench.name}, the output {worst.name!r} {worst.problem}")
             notices.append(
                 f"On {bench.name}, the output {worst.name!r} {worst.problem}. Rounding to {bench.precision.name} alone "

@@ -72,24 +72,24 @@ class Planner:
         plain = replace(self._request, fixed=FixedInputs(), rules=())
         pins = self._at_cuts.resolved(Model(self._whole.proto)) if self._at_cuts else {}
         whole = self._normalized(self._whole, self._whole.proto, plain)
-        trial = ModelFile(as_if_pinned(whole.proto, pins))
-        best = _best_attempt(trial, plain)
+        trial = ModelFile(whole.proto)
+        best = _best_attempt(trial, plain, concedes=bool(pins))
         fixed = replace(self._request.fixed, shapes={**self._request.fixed.shapes, **best.fixed.shapes})
         if not (best.blockers or pins):
             changes = changes_in(best.job, whole.proto, best.proto) if best.proto else []
             core = _with_shapes(best) or whole.proto
             return Plan({"core": core}, fixed, in_sequence(whole.changes, changes), best.job.notices)
-        whole = self._normalized(
-            whole, whole.proto if pins else best.job.model.source, replace(plain, fixed=best.fixed)
-        )
+        whole = self._normalized(whole, best.job.model.source, replace(plain, fixed=best.fixed))
         model, causes, advice = Model(whole.proto), list(best.blockers), list(hints(trial, plain, best))
+        if pins:
+            causes, advice = self._causes_beside(pins, model, causes), []
         load = load_at(whole.proto, shapes := measured_shapes(model, self._feed))
         unfit = {*blamed_nodes(model.graph, causes), *(n for n in model.graph for x in n.outputs if x.name in pins)}
         while any(map(is_core, (stages := best_cut(model.graph, unfit, cores, load)).values())):
             roles = roles_of(stages)
             plan = Plan(extract(model, roles), fixed, whole.changes, list(best.job.notices), _shares(roles, load))
             if not (blockers := self._fit_cores(plan, pins, whole.proto)):
-                plan.causes = [cause for cause in self._of_the_source(causes, pins) if cause.node]
+                plan.causes = [cause for cause in self._of_the_source(causes) if cause.node]
                 advice = list(self._pin_hint(model, load, shapes, plan.shares)) or advice
                 plan.notices += [f"{each.reason} {each.advice}" for each in advice]
                 return plan
@@ -97,11 +97,18 @@ class Planner:
             if not (blamed := {node for node in blamed_nodes(model.graph, blockers) if is_core(stages.get(node, 0))}):
                 break
             unfit |= blamed
-        blockers = [*self._pin_hint(model, load, shapes, {}), *self._of_the_source(causes, pins), *advice]
+        blockers = [*self._pin_hint(model, load, shapes, {}), *self._of_the_source(causes), *advice]
         raise refusal(self._file, self._request, blockers, f"no part of {self._file.label} can be cut out, and it")
 
-    def _of_the_source(self, causes: Sequence[Blocker], pins: Pins) -> list[Blocker]:
-        return at_source((replace(cause, advice="") for cause in causes if cause.origin not in pins), self._file.proto)
+    def _causes_beside(self, pins: Pins, model: Model, causes: Sequence[Blocker]) -> list[Blocker]:
+        """What lies behind the pinned tensors is judged on its own, since it may have no free size left."""
+        roles = roles_of(cut_at(model.graph, list(pins), []))
+        rest, behind = extract(model, roles)["core"], {node.origin for node in roles if roles[node] == "core"}
+        request = self._for_a_core(pins_for(rest, read_graph(as_if_pinned(model.source, pins))))
+        return [*(x for x in causes if x.origin not in behind), *attempt(ModelFile(rest), request).blockers]
+
+    def _of_the_source(self, causes: Sequence[Blocker]) -> list[Blocker]:
+        return at_source((replace(cause, advice="") for cause in causes), self._file.proto)
 
     def _for_a_core(self, pins: Pins | None = None) -> Request:
         """A core concedes nothing more: its first axis need not be a batch, and its types must suit the others."""
@@ -146,13 +153,14 @@ class Planner:
             yield hint(FREE_SIZES, reason, f"With the size that was measured, that is {option}.", option)
 
 
-def _best_attempt(file: ModelFile, request: Request) -> Outcome:
+def _best_attempt(file: ModelFile, request: Request, concedes: bool) -> Outcome:
+    """Of those with the fewest blockers: the first, or the last if it `concedes`."""
     failures = []
     for outcome in attempts(file, request):
         if not outcome.blockers:
             return outcome
         failures.append(outcome)
-    return min(failures, key=lambda outcome: len(outcome.blockers))
+    return min(failures[:: -1 if concedes else 1], key=lambda outcome: len(outcome.blockers))
 
 
 def _with_shapes(outcome: Outcome) -> onnx.ModelProto | None:
