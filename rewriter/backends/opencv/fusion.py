@@ -10,6 +10,7 @@ from rewriter import Effect, Node, Scope, Value, limit
 from rewriter.authoring import Dataflow, must_be_exact, value_range
 
 from .arithmetic import ARITHMETIC, constant_operand, is_per_channel
+from .free_sizes import has_free_sizes
 from .operators import COMPARISONS, FUNCTIONS
 from .tensors import live_inputs
 from .windows import has_depthwise_kernel
@@ -134,6 +135,12 @@ def scale_after_grouped_deconvolution(value: Value, reader: Node) -> bool:
     return _is_affine(reader) and any(n.op == "ConvTranspose" and n["group"] > 1 for n in _absorbers(value))
 
 
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, when=has_free_sizes, until="4.14")
+def bias_merged_at_each_size(value: Value, reader: Node) -> bool:
+    """A factor or an offset is merged into the bias of a ConvTranspose again at each new size that a net is fed."""
+    return _is_affine(reader) and any(node.op == "ConvTranspose" for node in _absorbers(value))
+
+
 def _has_large_constant(node: Node) -> bool:
     constant = constant_operand(node) if node.op in ARITHMETIC.split() and _is_affine(node) else None
     return constant is not None and bool(np.abs(constant.data).max() > _LARGE)
@@ -256,6 +263,13 @@ _is_blocked = Dataflow(_may_be_blocked, _KEEP_BLOCKS)
 def channels_in_blocks(value: Value, reader: Node) -> bool:
     """MaxPool and the convolutions leave their channels in blocks, which these operators read only in an image."""
     return value.rank != 4 and _is_blocked(value)
+
+
+@limit(Effect.REFUSED, "Reshape", scope=Scope.EDGE, since="5")
+def blocks_reshaped(value: Value, reader: Node) -> bool:
+    """A Reshape to four axes that copies the channels with a 0 leaves them in blocks, which it then miscounts."""
+    shape = reader["shape"]
+    return shape.is_constant and shape.size == 4 and shape.data[1] == 0 and _is_blocked(value)
 
 
 @limit(Effect.REFUSED, "Gather GatherElements ScatterND", scope=Scope.EDGE, since="4.7", until="4.14")

@@ -214,13 +214,21 @@ def slices_taken_for_attention(value: Value, reader: Node) -> bool:
 
 
 def _heads(name: str, order: list[int]) -> str:
-    return f"Transpose(Reshape({name}, c_{name}), perm={order})"
+    return f"Transpose(Reshape({name}, {name}_shape), perm={order})"
 
 
 def _is_plain_mask(mask: Value, merge: Node) -> bool:
+    """Its last axis needs no check: one that does not fit the keys could not meet the values."""
     batch, length = merge.output.shape[:2]
     is_added_last = all(reader.inputs[-1] is mask for reader in mask.readers)
-    return is_added_last and not mask.is_constant and mask.shape in ((batch, 1, 1, length), (batch, 1, length, length))
+    return is_added_last and not mask.is_constant and mask.shape[:-1] in ((batch, 1, 1), (batch, 1, length))
+
+
+def _states_heads(x: Value, shape: Value) -> bool:
+    """A constant shape must hold their number. One that is computed is merged only if it does."""
+    if shape.is_constant:
+        return bool(shape.data[2] > 0)
+    return all(reader.output.shape[:2] == x.shape[:2] for reader in x.readers if shape in reader.inputs)
 
 
 def _is_plain_attention(merge: Node) -> bool:
@@ -234,7 +242,7 @@ def _is_plain_attention(merge: Node) -> bool:
         return False
     if found["v"].rank != 3 or merge.output.shape != found["v"].shape:
         return False
-    has_head_counts = all(found[f"c_{name}"].data[2] > 0 for name in "qkv")
+    has_head_counts = all(_states_heads(found[name], found[f"{name}_shape"]) for name in "qkv")
     return has_head_counts and ("mask" not in found or _is_plain_mask(found["mask"], merge))
 
 

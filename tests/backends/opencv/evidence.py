@@ -355,13 +355,26 @@ EXAMPLES = {
     # Free sizes
     "free_sizes_with_several_inputs": [two("y = Add(a, b)", "n,2,3,4", "n,2,3,4")],
     "pooling_unnamed_sizes": [image("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", shape="1,2,?,?")],
-    "channels_at_import": [image(f"y = {CONV}(x, w)", "float[2,64,3,3] w = {?}", "1,c,5,6")],
+    "channels_at_import": [
+        image(f"y = {CONV}(x, w)", "float[2,64,3,3] w = {?}", "1,c,5,6"),
+        image(f"r = Reshape(x, s) y = {CONV}(r, w)", f"{KERNEL}, int64[4] s = {{1, 0, 1, -1}}", "1,2,h,w"),
+    ],
     "needs_fixed_sizes": [
-        image("y = Unsqueeze<axes = [1]>(x)", shape="1,2,h,w"),
         image("y = Slice(x, starts, ends, axes, steps)", SLICE.format(-2, 99, 3, 1, n=1), "1,2,h,w"),
         image('y = Conv<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)', KERNEL, "1,2,h,w"),
         image("y = DepthToSpace<blocksize = 2>(x)", shape="n,4,h,w"),
+    ],
+    "view_of_unnamed_sizes": [
+        image("y = Unsqueeze<axes = [1]>(x)", shape="1,2,?,?"),
+        image("y = Reshape(x, s)", "int64[3] s = {0, 0, -1}", "1,2,?,?"),
+    ],
+    "view_of_free_sizes": [image("y = Unsqueeze<axes = [1]>(x)", shape="1,2,h,w")],
+    "sum_over_free_sizes": [
         image("y = ReduceMean<axes = [2], keepdims = 1>(x)", shape="1,2,h,w"),
+        image("t = Transpose<perm = [0, 1, 3, 2]>(x) y = MatMul(x, t)", shape="1,2,h,w"),
+    ],
+    "factors_at_import": [
+        image("t = Transpose<perm = [0, 1, 3, 2]>(x) s = MatMul(x, t) p = Mul(s, s) y = MatMul(p, x)", shape="1,2,h,6")
     ],
     "mismatch_at_import": [
         image("p = GlobalAveragePool(x) y = Mul(x, p)", shape="1,2,h,w"),
@@ -382,6 +395,11 @@ EXAMPLES = {
         ),
     ],
     # Neighbours
+    "blocks_reshaped": [
+        image(f"{first} y = Reshape(c, s)", f"{KERNEL}, int64[4] s = {{0, 0, 2, -1}}", shape)
+        for first in ("c = MaxPool<kernel_shape = [2, 2]>(x)", "c = ConvTranspose<kernel_shape = [3, 3]>(x, w)")
+        for shape in ("1,2,5,6", "n,2,5,6")
+    ],
     "taken_for_mish": [two("s = Softplus(b) g = Tanh(s) y = Mul(g, a)", "1,2,3,4", "1,2,3,4")],
     "taken_for_hard_swish": [
         two("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(b) y = Mul(a, g)", "1,2,3,4", "1,2,3,4")
@@ -555,4 +573,22 @@ UNDEFINED = {
     "taken_for_attention",
     "taken_for_celu",
     "weights_also_an_operand",
+}
+
+# These show only when one loaded net is fed the two shapes in turn.
+AT_A_SECOND_SIZE = {
+    "bias_merged_at_each_size": (
+        image(
+            "c = ConvTranspose<kernel_shape = [3, 3]>(x, w) y = BatchNormalization(c, s, o, m, v)",
+            f"{KERNEL}, {NORM}",
+            "1,2,h,w",
+            opset=9,
+        ),
+        [(1, 2, 3, 4), (1, 2, 5, 6)],
+    ),
+    "reduction_switched_off": (
+        image("y = ReduceMean<axes = [2, 3]>(x)", shape="1,2,h,w"),
+        [(1, 2, 1, 1), (1, 2, 5, 6)],
+    ),
+    "vector_factor_resized": (image("y = MatMul(x, v)", "float[3] v = {?}", "n,4,3"), [(5, 4, 3), (9000, 4, 3)]),
 }

@@ -11,7 +11,7 @@ import pytest
 import rewriter
 from rewriter.backends import opencv as profile
 from rewriter.ir.model import FixedInputs
-from rewriter.protos.runtime import RuntimeRefusal
+from rewriter.protos.runtime import RuntimeRefusal, Session
 from rewriter.running.host import BackendFailure
 from rewriter.running.reference import Reference
 from rewriter.targets.registry import find_target
@@ -20,11 +20,11 @@ from rewriter.workflows.verifying import verify_on_backend
 
 from ...models import parse
 from ..witnesses import witnesses_of
-from .evidence import EXAMPLES, UNDEFINED
+from .evidence import AT_A_SECOND_SIZE, EXAMPLES, UNDEFINED
 from .releases import WHEELS
 
 LIMITS = {limit.name: limit for limit in profile.LIMITS}
-SHOWN_BELOW = {"gemm_rank", "external_data", "rank_three_input"}
+SHOWN_BELOW = {"gemm_rank", "external_data", "rank_three_input", *AT_A_SECOND_SIZE}
 WITNESSES = witnesses_of("opencv")
 
 
@@ -77,7 +77,9 @@ def test_a_limit_is_real_on_every_release_that_it_names(name, opencv):
     assert limit.effect is (Effect.WRONG if can_be_wrong else Effect.REFUSED)
 
 
-@pytest.mark.parametrize("name", [name for name, limit in LIMITS.items() if limit.scope is Scope.EDGE])
+@pytest.mark.parametrize(
+    "name", [name for name, limit in LIMITS.items() if limit.scope is Scope.EDGE and name not in SHOWN_BELOW]
+)
 def test_parting_the_neighbours_cures_the_newest_release_that_a_limit_names(name, opencv):
     release = [release for release in WHEELS if LIMITS[name].holds_in(parse_release(release))][-1]
     for index, (model, _) in enumerate(cases(name)):
@@ -137,3 +139,22 @@ def test_a_gemm_of_rank_three_is_rewritten(release, opencv):
     assert not rewriter.check(model, f"opencv-{release}")
     ((got,),) = opencv[release].run(rewriter.rewrite(model, f"opencv-{release}", verify=False), [{"x": x}])
     np.testing.assert_allclose(got, x.swapaxes(1, 2) @ w, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "release"),
+    [(name, r) for name in AT_A_SECOND_SIZE for r in WHEELS if LIMITS[name].holds_in(parse_release(r))],
+)
+def test_a_limit_that_shows_only_at_a_second_size(name, release, opencv):
+    model, shapes = AT_A_SECOND_SIZE[name]
+    feeds = [{"x": np.random.default_rng(0).standard_normal(shape, np.float32)} for shape in shapes]
+
+    def is_right(candidate, feeds):
+        with suppress(BackendFailure):
+            (got,), (wanted,) = opencv[release].run(candidate, feeds)[-1], Session(model).run(feeds[-1])
+            return got.shape == wanted.shape and np.allclose(got, wanted, atol=1e-4)
+        return False
+
+    assert name in [blocker.limit for blocker in rewriter.check(model, f"opencv-{release}").blockers]
+    assert is_right(model, feeds[1:]) and not is_right(model, feeds)
+    assert is_right(rewriter.rewrite(model, f"opencv-{release}", verify=False), feeds)
