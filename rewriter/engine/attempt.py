@@ -98,9 +98,7 @@ def attempt(file: ModelFile, request: Request, is_asked: bool = False, liberties
     own_rules = RuleSet(step for step in steps if isinstance(step, Rule))
     if steps and Liberty.LIFTING not in liberties:
         _apply_in_all_scopes(job, model.graph, steps)
-    is_asked = (
-        is_asked or bool(job.applied) or Liberty.LIFTING in liberties or _asks_for_a_change(file, request, amended)
-    )
+    is_asked |= bool(job.applied) or Liberty.LIFTING in liberties or _asks_for_a_change(file, request, amended)
     as_read = model if request.fixed.weights == target.ignores_overrides else None
     is_needed = is_asked or bool(request.target and any(find_blockers(file, request.target, as_read, amended)))
     is_needed = is_needed or (target.is_backend and _has_input_steps(job, target))

@@ -159,6 +159,7 @@ class FeedMaker:
         ranks = [value.rank for value in self._inputs if value.dtype.kind == "f"]
         yield from (Kind.PIXELS, Kind.DARK) if max(ranks, default=0) > 2 else ()
         yield from (Kind.FLAT, Kind.SILENCE) if ranks else ()
+        yield from (Kind.DARK, Kind.FLAT) if not ranks and any(map(_is_frame_of_bytes, self._inputs)) else ()
         yield from [Kind.MASKS] if any(map(_is_mask, self._inputs)) else ()
         yield from [Kind.MULTIPLES] if any(map(must_be_exact, self._inputs)) else ()
 
@@ -175,6 +176,8 @@ class FeedMaker:
             is_ordinary = (kind is Kind.MASKS) != _is_mask(value) and kind is not Kind.POSITIVE
             units = [1, *_divisors(self._graph)] if kind is Kind.MULTIPLES else [1]
             return floats(Kind.NORMAL if is_ordinary else kind, shape, self._rng, units)
+        if kind in (Kind.DARK, Kind.FLAT) and _is_frame_of_bytes(value):
+            return floats(kind, shape, self._rng) * np.float32(256 if kind is Kind.FLAT else 1)
         if kind is Kind.MASKS and _is_mask(value):
             return kept_by_mask(shape, self._rng)
         free = [n for x in self._inputs for n, d in zip(shapes[x.name][1:], x.shape[1:], strict=True) if n != d]
@@ -199,6 +202,10 @@ def _is_mask(value: Value) -> bool:
     if value.dtype.kind == "f":
         return chance_of_mask(value) is Chance.INTENDED
     return value.dtype == bool or "mask" in value.name.lower()
+
+
+def _is_frame_of_bytes(value: Value) -> bool:
+    return value.rank > 2 and np.uint8 in (value.dtype, value.holds) and len(_sensible_integers(value)) == 256
 
 
 def _is_length(value: Value) -> bool:

@@ -7,6 +7,9 @@ import pytest
 
 import rewriter
 from rewriter import Target, UnsupportedModelError, UsageError, check, rewrite, verify
+from rewriter.ir.model import FixedInputs
+from rewriter.running.generation import Kind
+from rewriter.running.reference import Reference
 
 from ..commands import assert_refused, run
 from ..models import operators, parse, shape_of
@@ -59,6 +62,7 @@ def test_all_that_can_be_goes_into_the_first_conv(attributes, target, between):
         3,
     ]
     assert verify(model, result)
+    assert {Kind.DARK, Kind.FLAT} <= {run.kind for run in Reference(result, FixedInputs()).runs}
 
 
 def test_steps_that_a_model_holds_are_folded_although_it_fits():
