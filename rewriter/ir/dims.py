@@ -26,6 +26,14 @@ _OPERATORS: dict[type, Callable[[Any, Any], Size]] = {
 }
 
 
+class _Derived(str):
+    """The name of a size that follows from others, but is no polynomial in them."""
+
+    function: Callable[..., Size]
+    operands: tuple[Size, ...]
+    least: float
+
+
 @dataclass(frozen=True)
 class Dim:
     """A free dimension: a polynomial in named sizes, such as `4*height`.
@@ -48,12 +56,22 @@ class Dim:
     def is_multiple(self) -> bool:
         """Whether this is a whole multiple of one named size."""
         (symbols, _), *others = self.terms
-        return not others and len(symbols) == 1 and not symbols[0].startswith(("?", "("))
+        return not others and len(symbols) == 1 and not isinstance(symbols[0], _Derived) and symbols[0][0] != "?"
+
+    @property
+    def least(self) -> float:
+        """A bound from below, which may be -inf."""
+        return bounds(self)[0]
 
     def at(self, sizes: Mapping[Size, int]) -> Size:
         """With these numbers for some of its named sizes."""
-        parts = (count * product(sizes.get(s, s) for s in map(Dim.named, symbols)) for symbols, count in self.terms)
-        return sum(parts)
+
+        def value_of(symbol: str) -> Size:
+            if (own := Dim.named(symbol)) in sizes or not isinstance(symbol, _Derived):
+                return sizes.get(own, own)
+            return symbol.function(*(size.at(sizes) if isinstance(size, Dim) else size for size in symbol.operands))
+
+        return sum(count * product(map(value_of, symbols)) for symbols, count in self.terms)
 
     def __add__(self, other: Size) -> Size:
         return _polynomial([*self.terms, *_terms(other)])
@@ -75,22 +93,29 @@ class Dim:
 
     def __floordiv__(self, other: Size) -> Size:
         if isinstance(other, Dim):
-            return self._cancel(other)
+            quotient, remainder = self.divided_by(other)
+            return quotient if remainder == 0 else Dim.unknown()
         whole = _polynomial((symbols, count // other) for symbols, count in self.terms)
         rest = self - whole * other
-        return whole + (rest // other if isinstance(rest, int) else Dim.named(f"({rest})//{other}"))
+        if isinstance(rest, int):
+            return whole + rest // other
+        least = low // other if other > 0 and (low := rest.least) >= 0 else -math.inf
+        return whole + _derived(f"({rest})//{other}", operator.floordiv, (rest, other), least)
 
     def __rfloordiv__(self, other: int) -> Size:
         return Dim.unknown()
 
-    def _cancel(self, divisor: Dim) -> Size:
-        if self == divisor:
-            return 1
-        (symbols, count), *others = divisor.terms
+    def divided_by(self, divisor: Dim) -> tuple[Size, Size]:
+        """The polynomials q and r of `q * divisor + r`, where r has no term that the divisor's highest goes into."""
+        symbols, count = max(divisor.terms, key=_degree)
+        quotient: Size = 0
+        rest: Size = self
         shared = Counter(symbols)
-        if others or any(n % count or shared - Counter(own) for own, n in self.terms):
-            return Dim.unknown()
-        return _polynomial((tuple((Counter(own) - shared).elements()), n // count) for own, n in self.terms)
+        while terms := [(own, n) for own, n in _terms(rest) if not n % count and not shared - Counter(own)]:
+            own, n = max(terms, key=_degree)
+            part = _polynomial([(tuple((Counter(own) - shared).elements()), n // count)])
+            quotient, rest = quotient + part, rest - part * divisor
+        return quotient, rest
 
     def _decline(self, *_: object) -> NoReturn:
         raise Declined(_FREE)
@@ -135,6 +160,10 @@ def _terms(size: Size) -> Iterable[tuple[Monomial, int]]:
     return [((), int(size))]
 
 
+def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    return len(term[0]), term[0]
+
+
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     counts: Counter[Monomial] = Counter()
     for symbols, count in terms:
@@ -147,10 +176,49 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     return Dim(frozenset(kept.items()))
 
 
+def _derived(name: str, function: Callable[..., Size], operands: Iterable[Size], least: float) -> Size:
+    symbol = _Derived(name)
+    symbol.function, symbol.operands, symbol.least = function, tuple(operands), least
+    return _polynomial([((symbol,), 1)])
+
+
+def _operands(size: Size, function: Callable[..., Size]) -> tuple[Size, ...]:
+    """What the function made the size of, or else the size itself."""
+    match list(_terms(size)):
+        case [((_Derived() as symbol,), 1)] if symbol.function is function:
+            return symbol.operands
+    return (size,)
+
+
+def _combined(
+    name: str,
+    function: Callable[..., Size],
+    sizes: Iterable[Size],
+    hides: Callable[[Size, Size], bool],
+    least: Callable[[list[float]], float],
+) -> Size:
+    """For a function that minds neither order nor repeats. A size that another one hides is left out."""
+    kept: list[Size] = []
+    for size in sorted({operand for given in sizes for operand in _operands(given, function)}, key=str):
+        if not any(hides(other, size) for other in kept):
+            kept = [*(other for other in kept if not hides(size, other)), size]
+    if len(kept) == 1:
+        return kept[0]
+    return _derived(f"{name}({','.join(map(str, kept))})", function, kept, least([bounds(size)[0] for size in kept]))
+
+
+def smallest(*sizes: Size) -> Size:
+    return _combined("min", smallest, sizes, lambda a, b: bounds(b - a)[0] >= 0, min)
+
+
+def largest(*sizes: Size) -> Size:
+    return _combined("max", largest, sizes, lambda a, b: bounds(a - b)[0] >= 0, max)
+
+
 def _least(symbol: str) -> float:
     """What is fed is taken to hold something. A size that nothing is known of may be 0."""
-    if symbol.startswith("("):  # A quotient.
-        return -math.inf if "-" in symbol else 0
+    if isinstance(symbol, _Derived):
+        return symbol.least if symbol.least >= 0 else -math.inf
     return 0 if symbol.startswith("?") else 1
 
 
@@ -206,11 +274,19 @@ def is_static(shape: Iterable[Size]) -> bool:
     return Dim not in map(type, shape)
 
 
-def broadcast(a: Size, b: Size) -> Size:
-    """A free size that meets a number other than 1 is that number or 1, so the result is the number."""
-    if a == b or 1 in (a, b):
-        return b if a == 1 else a
-    return next((size for size in (a, b) if isinstance(size, int)), None) or Dim.unknown()
+def broadcast(*sizes: Size) -> Size:
+    """Of sizes that are each 1 or the result. So one that cannot be 1 is the result."""
+    if fixed := [size for size in sizes if isinstance(size, int) and size != 1]:
+        return fixed[0]
+    if len(free := set(sizes) - {1}) <= 1:
+        return free.pop() if free else 1
+    return _combined("broadcast", broadcast, free, _prevails, lambda leasts: max(leasts) if min(leasts) >= 1 else 0)
+
+
+def _prevails(a: Size, b: Size) -> bool:
+    """Whether b is 1 wherever a is, as is a table that is cut to at most a's length."""
+    caps = _operands(b, smallest)
+    return provably_different(a, 1) or (a in caps and all(bounds(cap)[0] >= 1 for cap in caps if cap != a))
 
 
 def is_stretched(own: Size, whole: Size) -> bool:

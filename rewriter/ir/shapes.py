@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from ..support.errors import Declined, require
-from .dims import Dim, Size, broadcast, product, provably_different
+from .dims import Dim, Size, broadcast, largest, product, provably_different, smallest
 from .graph import Array, Node, Value
 
 MAX_ENTRIES = 64  # Longer integer tensors are data, not shapes.
 VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))  # They keep the elements in order.
 _TO_THE_END = 2**31 - 1
+_FINEST_SCALE = 16  # Any real length times a multiple of 1/16 is exact in float32, in which runtimes multiply.
+_BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
+    Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()
 
 
 def entries_of(value: Value) -> Array:
@@ -57,26 +62,56 @@ def _slice_operands(node: Node) -> list[Any]:
 
 
 def _window(node: Node) -> list[Size]:
-    require(node["kernel_shape"] and not node["ceil_mode"])
+    require(node["kernel_shape"])
     x, axes = node.inputs[0].shape, len(node["kernel_shape"])
     lengths = []
     for axis, size in enumerate(x[2:]):
         stride, padding = node["strides"][axis], sum(node["pads"][axis::axes])
         span = (node["kernel_shape"][axis] - 1) * node["dilations"][axis] + 1
-        if node.op == "ConvTranspose":
-            require(node["auto_pad"] == "NOTSET" and not node["output_shape"])
+        if node.op == "ConvTranspose" and node["auto_pad"] != "NOTSET":  # Runtimes differ where padding cannot do that.
+            is_agreed = not node["output_shape"] and span >= stride and not node["output_padding"][axis]
+            lengths.append(size * stride if is_agreed else Dim.unknown())
+        elif node.op == "ConvTranspose":
+            require(not node["output_shape"])
             lengths.append((size - 1) * stride + span - padding + node["output_padding"][axis])
+        elif node["ceil_mode"]:  # Runtimes differ on a last window that begins in the padding.
+            is_agreed = node["auto_pad"] == "NOTSET" and node["pads"][axes + axis] + stride <= span
+            lengths.append((size + padding - span + stride - 1) // stride + 1 if is_agreed else Dim.unknown())
         else:
             lengths.append((size + (padding - span if node["auto_pad"] == "NOTSET" else -1)) // stride + 1)
     return [x[0], node.output.shape[1], *lengths]
 
 
+def _max_unpool(node: Node) -> list[Size]:
+    if node["output_shape"]:
+        return list(entries_of(node["output_shape"]))
+    shape, kernel = node.inputs[0].shape, node["kernel_shape"]
+    strides, pads = node["strides"] or [1] * len(kernel), node["pads"] or []
+    axes = enumerate(zip(shape[2:], strides, kernel, strict=False))
+    return [*shape[:2], *((n - 1) * stride + k - sum(pads[axis :: len(kernel)]) for axis, (n, stride, k) in axes)]
+
+
 def _resize(node: Node) -> list[Size]:
-    require(node["axes"] is None and node["keep_aspect_ratio_policy"] == "stretch")
+    require(node["keep_aspect_ratio_policy"] == "stretch")
+    shape = list(node.inputs[0].shape)
+    axes = node["axes"] or range(len(shape))
     if node["sizes"] and node["sizes"].shape != (0,):
-        return list(entries_of(node["sizes"]))
-    pairs = zip(node.inputs[0].shape, node["scales"].data.tolist(), strict=True)
-    return [size * int(scale) if scale.is_integer() else Dim.unknown() for size, scale in pairs]
+        return _changed(shape, axes, entries_of(node["sizes"]))
+    pairs = zip(axes, node["scales"].data.tolist(), strict=False)
+    return _changed(shape, axes, [_scaled(shape[axis], scale) for axis, scale in pairs])
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    if not (scale * _FINEST_SCALE).is_integer():
+        return Dim.unknown()
+    above, below = scale.as_integer_ratio()
+    return size * above // below
+
+
+def _changed(shape: Sequence[Size], axes: Collection[int], sizes: Collection[Size]) -> list[Size]:
+    require(len(axes) == len(sizes))
+    changes = {int(axis) % len(shape): size for axis, size in zip(axes, sizes, strict=True)}
+    return [changes.get(axis, size) for axis, size in enumerate(shape)]
 
 
 def _depth_to_space(node: Node) -> list[Size]:
@@ -114,9 +149,10 @@ def _concat(node: Node) -> list[Size]:
 
 
 def _pad(node: Node) -> list[Size]:
-    require(node["axes"] is None)
-    x, pads = node.inputs[0], entries_of(node["pads"])
-    return [size + pads[axis] + pads[axis + x.rank] for axis, size in enumerate(x.shape)]
+    shape, pads = node.inputs[0].shape, entries_of(node["pads"])
+    axes = entries_of(node["axes"]) if node["axes"] else range(len(shape))
+    require(len(pads) == 2 * len(axes))
+    return _changed(shape, axes, [shape[axis] + sum(pads[index :: len(axes)]) for index, axis in enumerate(axes)])
 
 
 def _slice(node: Node) -> list[Size]:
@@ -125,23 +161,63 @@ def _slice(node: Node) -> list[Size]:
         if isinstance(shape[axis], int) and isinstance(start, int) and isinstance(end, int):
             taken = slice_ranges([shape[axis]], np.array([start]), np.array([end]), None, [step])
             shape[axis] = len(taken[0]) if taken else shape[axis]
-        elif start in range(step) and (end == shape[axis] or (isinstance(end, int) and end >= _TO_THE_END)):
-            shape[axis] = (shape[axis] - start + step - 1) // step
         else:
-            shape[axis] = Dim.unknown()
+            try:
+                shape[axis] = _sliced_length(shape[axis], start, end, step)
+            except Declined:  # A bound may count from either end.
+                shape[axis] = Dim.unknown()
     return shape
 
 
+def _sliced_length(length: Size, start: Size, end: Size, step: int) -> Size:
+    def is_endless(bound: Size) -> bool:
+        return isinstance(bound, int) and bound >= _TO_THE_END
+
+    if step < 0:
+        require((start == -1 or is_endless(start)) and is_endless(-end))
+        return _count(0, length, -step)
+    if end == length or is_endless(end):
+        if start in range(step):
+            return _count(start, length, step)
+        ends = [length]
+    else:
+        ends = [length, end] if end >= 0 else [length + end]
+    starts = [0] if is_endless(-start) else [start] if start >= 0 else [0, length + start]
+    return largest(smallest(*(_count(first, last, step) for first in starts for last in ends)), 0)
+
+
+def _count(start: Size, end: Size, step: int) -> Size:
+    """The length of a range that rises, or else something that is at most 0."""
+    return (end - start + step - 1) // step
+
+
+def _broadcast(*shapes: Sequence[Size]) -> list[Size]:
+    return [broadcast(*sizes) for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)][::-1]
+
+
+def _matmul(node: Node) -> list[Size]:
+    a, b = (x.shape for x in node.inputs)
+    return [*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
+
+
+def _top_k(node: Node) -> list[Size]:
+    return _changed(node.inputs[0].shape, [node["axis"]], entries_of(node["K"]))
+
+
+def _split(node: Node) -> list[Size]:
+    shape, axis = node.inputs[0].shape, node["axis"]
+    lengths = entries_of(node["split"])[:1] if node["split"] else [_count(0, shape[axis], len(node.outputs))]
+    return _changed(shape, [axis], lengths)
+
+
 def _expand(node: Node) -> list[Size]:
-    have, want = list(node.inputs[0].shape), list(entries_of(node["shape"]))
-    have, want = [1] * (len(want) - len(have)) + have, [1] * (len(have) - len(want)) + want
-    return [broadcast(a, b) for a, b in zip(have, want, strict=True)]
+    return _broadcast(node.inputs[0].shape, list(entries_of(node["shape"])))
 
 
 def _range(node: Node) -> list[Size]:
     start, end, step = (entries_of(value).item() for value in node.inputs)
-    require(node.output.dtype.kind == "i" and isinstance(step, int) and step > 0 and end >= start)
-    return [(end - start + step - 1) // step]
+    require(node.output.dtype.kind == "i" and isinstance(step, int) and step)
+    return [largest(_count(start, end, step) if step > 0 else _count(end, start, -step), 0)]
 
 
 def _tile(node: Node) -> list[Size]:
@@ -152,16 +228,21 @@ _SHAPES: dict[str, Callable[[Node], Sequence[Size]]] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _window),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _depth_to_space),
     **dict.fromkeys(("MeanVarianceNormalization", "GroupNormalization"), lambda node: node.inputs[0].shape),
+    **dict.fromkeys(_BROADCASTING, lambda node: _broadcast(*(x.shape for x in node.inputs))),
     "Concat": _concat,
     "ConstantOfShape": lambda node: list(entries_of(node.inputs[0])),
     "Expand": _expand,
     "Flatten": _flatten,
+    "MatMul": _matmul,
+    "MaxUnpool": _max_unpool,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
     "Resize": _resize,
     "Slice": _slice,
+    "Split": _split,
     "Tile": _tile,
+    "TopK": _top_k,
 }
 
 
@@ -233,31 +314,49 @@ def _where(node: Node) -> Any:
 
 def _gather(node: Node) -> Any:
     entries, indices = entries_of(node.inputs[0]), entries_of(node.inputs[1]).astype(np.int64)
-    require(((-len(entries) <= indices) & (indices < len(entries))).all())
-    return entries[indices]
+    length = entries.shape[node["axis"]]
+    require(((-length <= indices) & (indices < length)).all())
+    return entries.take(indices, node["axis"])
 
 
 def _sliced(node: Node) -> Array:
     entries = entries_of(node.inputs[0])
-    return entries[list(slice_ranges(entries.shape, *_slice_operands(node)).get(0, range(len(entries))))]
+    for axis, taken in slice_ranges(entries.shape, *_slice_operands(node)).items():
+        entries = entries.take(np.array(taken, np.int64), axis)
+    return entries
+
+
+def _extreme(node: Node) -> Any:
+    return reduce(np.frompyfunc(largest if node.op == "Max" else smallest, 2, 1), map(entries_of, node.inputs))
+
+
+def _filled(node: Node) -> Array:
+    require(node.output.dtype.kind == "i" and node.output.size <= MAX_ENTRIES)
+    return np.full(node.output.sizes, np.asarray(node["value"]).item(), object)
 
 
 _CONTENTS: dict[str, Callable[[Node], Any]] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda node: entries_of(node.inputs[0])),
+    **dict.fromkeys(("Max", "Min"), _extreme),
     "Cast": _cast,
-    "Concat": lambda node: np.concatenate([entries_of(value) for value in node.inputs]),
+    "Concat": lambda node: np.concatenate([entries_of(value) for value in node.inputs], node["axis"]),
+    "ConstantOfShape": _filled,
     "Equal": _equal,
     "Gather": _gather,
+    "Neg": lambda node: -entries_of(node.inputs[0]),
     "Shape": lambda node: node.inputs[0].shape[node["start"] : node["end"]],
     "Size": lambda node: product(node.inputs[0].shape),
     "Slice": _sliced,
+    "Transpose": lambda node: entries_of(node.inputs[0]).transpose(node["perm"]),
     "Where": _where,
 }
 
 
 def symbolic_content(node: Node) -> Array | None:
-    if node.op not in _CONTENTS or not node.output.is_static or node.output.rank > 1:
+    if (
+        node.op not in _CONTENTS or not node.output.is_static or node.output.rank > 2
+    ):  # PyTorch lays `pads` out in pairs.
         return None
     try:
         return np.array(_CONTENTS[node.op](node), object).reshape(node.output.sizes)

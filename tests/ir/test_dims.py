@@ -74,3 +74,9 @@ def test_a_rule_cannot_claim_a_shape_that_is_provably_another():
 
     with pytest.raises(RuleError, match="is said to have the shape"):
         rewrite(parse("(float[n] x) => (y) { y = Relu(x) }"), rules=[boast])
+
+
+def test_a_polynomial_is_divided_by_its_factor():
+    assert (384 * n + 384) // (n + 1) == 384 and ((n + 1) * (m + 2) * n) // (m + 2) == n * n + n
+    assert (6 * n + 5).divided_by(2 * n + 1) == (3, 2)
+    assert isinstance(((n + 2) // (n + 1)).at({n: 1}), Dim)
