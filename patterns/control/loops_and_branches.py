@@ -43,7 +43,7 @@ def unroll_scan(node: Node, count: int, *operands: Value) -> list[Value]:
     require(node.body_opset >= 9, "before opset 9, Scan has a batch axis")
     state, scanned = list(operands[:-count]), operands[-count:]
     axes, backwards = (node[name] or [0] * count for name in ("scan_input_axes", "scan_input_directions"))
-    steps, emitted = scanned[0].sizes[axes[0]], []
+    steps, emitted = int(scanned[0].shape[axes[0]]), []
     require_few_steps(steps)
     for time in steps_within_limit(steps):
         sources = zip(scanned, axes, backwards, strict=True)

@@ -8,9 +8,10 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.authoring import inherit_infinities, may_be_infinite
 
-from ..shared.axes import around, concat, move_axis, pad, reshape
+from ..shared.axes import around, as_result, concat, move_axis, pad, reshape
 from ..shared.capacity import largest_block
 from ..shared.indices import rows_at
+from ..shared.lengths import at_least
 from ..shared.numbers import (
     LARGEST,
     as_float,
@@ -33,7 +34,7 @@ _MAX_COMPARED, _MAX_PAIRS = 2048, 1 << 25  # Counting compares each element of a
 
 def _position_of(is_candidate: Value, last: int = False) -> Value:
     """The first or last place along axis 1 of [before, length, after] that holds a 1, as a float."""
-    length = is_candidate.sizes[1]
+    length = int(is_candidate.shape[1])
     require_countable(length)
     ranks: Array = (np.arange(length) + 1 if last else length - np.arange(length))[:, None]
     best = op.ReduceMax(is_candidate * ranks, [1])
@@ -42,7 +43,7 @@ def _position_of(is_candidate: Value, last: int = False) -> Value:
 
 def _ranked(x: Value, axis: int, is_rising: bool) -> tuple[Value, int]:
     """[before, length, after]: finite scores, of which the largest is sought, and the factor from those back to x."""
-    scores, sign = reshape(as_float(x), around(x.sizes, axis)), 1 if is_rising else -1
+    scores, sign = reshape(as_float(x), around(x.shape, axis)), 1 if is_rising else -1
     scores = scores if is_rising else -scores
     return (halved_and_finite(scores), 2 * sign) if may_be_infinite(scores) else (scores, sign)
 
@@ -55,13 +56,13 @@ def _is_peak(x: Value) -> Value:
 def position_of_extreme(node: Node, x: Value, axis: int, last: int) -> Value:
     """ArgMax is the first place at which x equals its maximum."""
     scores, _ = _ranked(x, axis, node.op == "ArgMax")
-    return cast(reshape(_position_of(_is_peak(scores), last), node.output.shape), np.int64)
+    return cast(as_result(_position_of(_is_peak(scores), last), node), np.int64)
 
 
 @rule("Hardmax(x, axis=axis)")
 def hardmax_by_argmax(x: Value, axis: int) -> Value:
     """Hardmax is 1 at the ArgMax along the axis, and 0 elsewhere."""
-    return cast(one_hot(as_float(op.ArgMax(x, axis=axis)), x.sizes[axis], axis), x.dtype)
+    return cast(one_hot(as_float(op.ArgMax(x, axis=axis)), int(x.shape[axis]), axis), x.dtype)
 
 
 @rule("TopK(x, k, axis=axis, largest=largest, sorted=_)")
@@ -73,14 +74,14 @@ def top_k_by_repeated_maxima(node: Node, x: Value, k: int, axis: int, largest: i
         values.append(op.ReduceMax(rest, [1]))
         places.append(_position_of(_is_peak(rest)))
         if round_number < k - 1:
-            rest = op.Clip(rest + overflowed(one_hot(places[-1], rest.sizes[1], 1), -1), -LARGEST, LARGEST)
+            rest = op.Clip(rest + overflowed(one_hot(places[-1], int(rest.shape[1]), 1), -1), -LARGEST, LARGEST)
     return _as_results(node, concat(values, 1), concat(places, 1), factor)
 
 
 def _as_results(node: Node, top: Value, places: Value, factor: int) -> tuple[Value, Value]:
-    x, top = node.inputs[0], reshape(top, node.output.shape)
+    x, top = node.inputs[0], as_result(top, node)
     inherit_infinities(top := top if factor == 1 else top * factor, [x])
-    return cast(top, x.dtype), cast(reshape(places, node.output.shape), np.int64)
+    return cast(top, x.dtype), cast(as_result(places, node), np.int64)
 
 
 def _top(lines: Value, k: int, largest: int = 1) -> Any:
@@ -89,21 +90,21 @@ def _top(lines: Value, k: int, largest: int = 1) -> Any:
 
 def _lines(scores: Value) -> Value:
     """[before, length, after] as [lines, length]."""
-    before, length, after = scores.sizes
+    before, length, after = scores.shape
     return reshape(move_axis(scores, 1, 2), [before * after, length])
 
 
 def _unlined(lines: Value, scores: Value) -> Value:
-    before, _, after = scores.sizes
-    return move_axis(reshape(lines, [before, after, lines.sizes[1]]), 2, 1)
+    before, _, after = scores.shape
+    return move_axis(reshape(lines, [before, after, lines.shape[1]], scores), 2, 1)
 
 
 @rule("TopK(x, k, axis=axis, largest=largest, sorted=_)", stage="fallback")
 def top_k_by_counting(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
     """An element's rank is how many others are larger, or are equal and come first. Up to 2,048 elements in a line."""
     scores, factor = _ranked(x, axis, bool(largest))
-    count, length = (lines := _lines(scores)).sizes
-    require(_FEW < k <= length <= _MAX_COMPARED and count * length**2 <= _MAX_PAIRS)
+    count, length = (lines := _lines(scores)).shape[0], int(x.shape[axis])
+    require(_FEW < k <= length <= _MAX_COMPARED and at_least(count) * length**2 <= _MAX_PAIRS)
     require_countable(2 * length)
     rows, columns, places = reshape(lines, [count, 1, length]), reshape(lines, [count, length, 1]), np.arange(length)
     is_ahead = op.Clip(signs(columns - rows) * length + places - places[:, None], 0, 1)
@@ -116,7 +117,7 @@ def top_k_by_counting(node: Node, x: Value, k: int, axis: int, largest: int) -> 
 def top_k_of_best_groups(node: Node, x: Value, k: int, axis: int, largest: int) -> tuple[Value, Value]:
     """Cut into short groups, a line has its k largest elements in the k groups that have the largest maxima."""
     scores, factor = _ranked(x, axis, bool(largest))
-    count, length = (lines := _lines(scores)).sizes
+    count, length = (lines := _lines(scores)).shape[0], int(x.shape[axis])
     require(k > _FEW and length > _MAX_COMPARED)
     require((width := round(math.sqrt(length / k))) > 1, f"it takes nearly all of more than {_MAX_COMPARED:,} elements")
     require_countable(length)

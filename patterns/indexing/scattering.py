@@ -5,7 +5,7 @@ import numpy as np
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.authoring import product, require_constant_size
 
-from ..shared.axes import concat, move_axis, narrow, reshape, with_length
+from ..shared.axes import as_result, concat, expand, move_axis, narrow, reshape, with_length
 from ..shared.indices import MAX_STRETCHES, element_choices, element_positions, row_numbers
 from ..shared.numbers import is_finite, selected, step
 
@@ -15,7 +15,7 @@ _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 def _scattered_rows(rows: Value, places: Array, updates: Value, reduction: str) -> Value:
     """A Gather from the old and the new rows together. Updates that collide take a round each."""
-    count = rows.sizes[0]
+    count = int(rows.shape[0])
     require_constant_size(count * 8)
     if reduction == "none":
         sources = np.arange(count)
@@ -56,14 +56,14 @@ def scatter_elements_by_one_hot(x: Value, indices: Value, updates: Value, axis: 
     """Along each line of x, one-hot columns carry the updates to their places. Updates that add must be finite."""
     require(with_length(x.shape, axis, 1) == with_length(indices.shape, axis, 1))
     lines, new = (reshape(last, [*last.shape, 1]) for last in (move_axis(value, axis, -1) for value in (x, updates)))
-    result = _scattered_by(element_choices(indices, x.sizes[axis], axis), lines, new, reduction)
+    result = _scattered_by(element_choices(indices, int(x.shape[axis]), axis), lines, new, reduction)
     return move_axis(reshape(result, result.shape[:-1]), -1, axis)
 
 
 def _with_box(x: Value, corner: list[int], box: Value, axis: int = 0) -> Value:
     if axis == len(corner):
         return box
-    start, end, length = corner[axis], corner[axis] + box.sizes[axis], x.sizes[axis]
+    start, end, length = corner[axis], corner[axis] + int(box.shape[axis]), int(x.shape[axis])
     middle = _with_box(narrow(x, axis, start, end), corner, box, axis + 1)
     return concat(
         [narrow(x, axis, 0, start)] * (start > 0) + [middle] + [narrow(x, axis, end, length)] * (end < length), axis
@@ -75,7 +75,7 @@ def scatter_box_by_concat(x: Value, indices: Array, updates: Value) -> Value | N
     """An assignment to a box, as in `x[..., :2] = y`, joins the updates with what lies around them."""
     require(indices.size)
     depth = indices.shape[-1]
-    tuples = indices.reshape(-1, depth) % x.sizes[:depth]
+    tuples = indices.reshape(-1, depth) % [*map(int, x.shape[:depth])]
     corner, lengths = tuples[0], tuples[-1] - tuples[0] + 1
     if lengths.min() < 1 or lengths.prod() != len(tuples):
         return None
@@ -86,19 +86,20 @@ def scatter_box_by_concat(x: Value, indices: Array, updates: Value) -> Value | N
 @rule("ScatterND(x, indices, updates, reduction=reduction)")
 def scatter_nd_by_rows(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
     """With the indexed axes merged into one, ScatterND replaces or combines rows."""
-    depth = indices.sizes[-1]
-    places, length = row_numbers(indices, x.sizes[:depth]), int(product(x.shape[:depth]))
-    rows, new = reshape(x, [length, x.size // length]), reshape(updates, [places.size, x.size // length])
+    depth = int(indices.shape[-1])
+    places, length = row_numbers(indices, x.shape[:depth]), int(product(x.shape[:depth]))
+    count, width = product(places.shape), product(x.shape[depth:])
+    rows, new = reshape(x, [length, width]), reshape(updates, [count, width])
     if places.is_constant:
-        return reshape(_scattered_rows(rows, places.data.ravel(), new, reduction), x.shape)
-    choices = element_choices(reshape(places, [places.size]), length, 0)
-    return reshape(_scattered_by(choices, rows, new, reduction), x.shape)
+        return reshape(_scattered_rows(rows, places.data.ravel(), new, reduction), x.shape, x)
+    choices = element_choices(reshape(places, [count]), length, 0)
+    return reshape(_scattered_by(choices, rows, new, reduction), x.shape, x)
 
 
 @rule("TensorScatter(cache, update, starts, axis=axis, mode=mode)", exactness="exact")
 def tensor_scatter_by_gather(cache: Value, update: Value, starts: Array | None, axis: int, mode: str) -> Value:
     """With constant write indices, each sample's cache is a Gather from its old steps and its new ones."""
-    (batch, *_), length, count = cache.sizes, cache.sizes[axis], update.sizes[axis]
+    batch, length, count = int(cache.shape[0]), int(cache.shape[axis]), int(update.shape[axis])
     require(batch <= MAX_STRETCHES)
     both, samples = concat([cache, update], axis), []
     for sample, start in enumerate(np.zeros(batch, int) if starts is None else starts):
@@ -112,6 +113,5 @@ def tensor_scatter_by_gather(cache: Value, update: Value, starts: Array | None, 
 @rule("MaxUnpool(x, indices, **_)", exactness="exact")
 def max_unpool_by_scatter(node: Node, x: Value, indices: Value) -> Value:
     """MaxUnpool scatters x into zeros, by indices into the flattened result."""
-    require_constant_size(node.output.size * x.dtype.itemsize)
-    flat = op.ScatterElements(np.zeros(node.output.size, x.dtype), *(reshape(v, [x.size]) for v in (indices, x)))
-    return reshape(flat, node.output.shape)
+    zeros = expand(Value.of(np.zeros((), x.dtype)), [product(node.output.shape)], x)
+    return as_result(op.ScatterElements(zeros, *(reshape(v, [product(x.shape)]) for v in (indices, x))), node)

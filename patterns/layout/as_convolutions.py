@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.authoring import may_be_infinite, product, slice_ranges
+from rewriter.authoring import may_be_infinite, product
 
-from ..shared.axes import reshape
+from ..shared.axes import TO_THE_END, Cut, as_result, reshape, slice_cuts
 from ..shared.indices import flat_indices
 from ..shared.numbers import is_finite, require_slack, selected
 
@@ -47,7 +47,7 @@ def _shifted(x: Value, kernel: Sequence[int], tap: Sequence[int], **window: Any)
 @rule("Slice(x, starts, ends, axes, steps)", stage="fallback")
 def slice_image_by_convolution(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Value:
     """A one-hot 1x1 Conv takes some channels of an image, and a one-hot depthwise Conv every nth row and column."""
-    channels, ranges = _channels_of(x), slice_ranges(x.shape, starts, ends, axes, steps)
+    channels, ranges = _channels_of(x), slice_cuts(x, starts, ends, axes, steps)
     require(ranges and 0 not in ranges and all(ranges.values()))
 
     def cut(x: Value) -> Value:
@@ -60,10 +60,15 @@ def slice_image_by_convolution(x: Value, starts: Array, ends: Array, axes: Array
     return selected(cut, x)
 
 
-def _window_for(taken: range | None, x: Value, axis: int) -> tuple[int, int, int]:
+def _window_for(taken: Cut | None, x: Value, axis: int) -> tuple[int, int, int]:
     """The shortest kernel that has the first element in it and fits just so often, that element, and the stride."""
     if taken is None:
         return 1, 0, 1
+    if isinstance(taken, slice):
+        is_trim = taken.start >= 0 and taken.step > 0 and (taken.stop < 0 or taken.stop == TO_THE_END)
+        require(is_trim, "it takes a fixed part of a free axis")
+        require(x.shape[axis] >= (kernel := taken.start + max(-taken.stop, 0) + 1), "the slice may be empty")
+        return kernel, taken.start, taken.step
     stride = taken.step if len(taken) > 1 else 1
     require(stride > 0)
     return max(taken[0], int(x.shape[axis]) - len(taken) * stride) + 1, taken[0], stride
@@ -86,7 +91,7 @@ def shuffle_by_convolution(node: Node, x: Value, perm: list[int]) -> Value:
     image = [product(x.shape[:first]), product(x.shape[first:end]), product(x.shape[end:-1]), x.shape[-1]]
     rows, sizes = _identity(_channels_of(channels := reshape(x, image))), [*map(int, x.shape[first:end])]
     order = np.arange(len(rows)).reshape(sizes).transpose(np.subtract(perm[first:end], first)).ravel()
-    return reshape(selected(lambda finite: _mixed(finite, rows[order]), channels), node.output.shape)
+    return as_result(selected(lambda finite: _mixed(finite, rows[order]), channels), node)
 
 
 @rule("Pad(x, pads, value, mode='constant')", stage="fallback")

@@ -12,9 +12,20 @@ from itertools import combinations, pairwise, permutations
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import Shape, Size, placeholder, product, slice_ranges
+from rewriter.authoring import Shape, Size, placeholder, product
 
-from ..shared.axes import concat, expand, narrow, padded_shape, reshape, runs, take_range, transpose, with_length
+from ..shared.axes import (
+    concat,
+    cut_some,
+    expand,
+    narrow,
+    padded_shape,
+    reshape,
+    runs,
+    slice_cuts,
+    transpose,
+    with_length,
+)
 from ..shared.capacity import Capacity, exceeded_capacity, is_above, merged, stand_in
 
 Order = tuple[int, ...]
@@ -79,7 +90,7 @@ def merge_broadcast_axes(node: Node, *operands: Value | None) -> Value | None:
 
     def folded(x: Value) -> Value:
         shape = [1 if full[x][axis] == 1 else size for axis, size in axes]
-        return reshape(x if full[x] == shapes[x] else expand(x, result), [1] * (2 - len(shape)) + shape)
+        return reshape(x if full[x] == shapes[x] else expand(x, result, *shapes), [1] * (2 - len(shape)) + shape)
 
     return reshape(rebuild(node, *(folded(x) if x and x.rank else x for x in operands))[0], result)
 
@@ -182,15 +193,16 @@ def slice_merged_axes(
 ) -> Value | None:
     """A Slice can take one axis at a time, and the axes on either side of that one act as one."""
     room = exceeded_capacity(node, lambda x: narrow(x, 0, 0, 1))
-    ranges = slice_ranges(x.shape, starts, ends, axes, steps)
+    ranges = slice_cuts(x, starts, ends, axes, steps)
     require(all(ranges.values()), "the slice is empty")
     for axis, taken in ranges.items():
         unit = _unit(x.shape[axis], [taken.start, taken.stop], room) if taken.step == 1 else 1
         shape, place = _isolated(x.shape, axis, room, unit)
         if shape == x.shape and len(ranges) == 1:
             return None
-        units = range(taken.start // unit, taken.stop // unit, taken.step)
-        x = reshape(take_range(reshape(x, shape), place, units), with_length(x.shape, axis, len(taken)))
+        units = type(taken)(taken.start // unit, taken.stop // unit, taken.step)
+        part = cut_some(reshape(x, shape), place, units)
+        x = reshape(part, with_length(x.shape, axis, part.shape[place] * unit), x)
     return x
 
 
@@ -242,7 +254,7 @@ def line_merged_axes(node: Node, x: Value) -> list[Value] | None:
     if shape == x.shape:
         return None
     results = rebuild(node, reshape(x, shape), axis=place)
-    return [reshape(new, old.shape) for new, old in zip(results, node.outputs, strict=False)]
+    return [reshape(new, node.output.shape, x) for new in results]
 
 
 @rule(f"{_REDUCTION}(x, axes, keepdims=_, noop_with_empty_axes=is_idle)")

@@ -3,9 +3,8 @@
 import numpy as np
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.authoring import with_shape
 
-from ..shared.axes import TO_THE_END, concat, expand, move_axis, narrow, pad_axis, reshape, with_length
+from ..shared.axes import concat, expand, move_axis, narrow, pad_axis, reshape, trim, with_length
 from ..shared.numbers import selected
 
 _MAX_MIRRORED = 64  # Elements at one end of a free axis. Each is a Slice of its own.
@@ -31,9 +30,12 @@ def pad_every_axis_outwards(x: Value, pads: Array, value: Value | None, axes: Ar
     if axes is None and table.min() >= 0:
         return None
     for axis in np.flatnonzero(table.min(axis=0) < 0):
-        start, end = max(-table[0, axis], 0), int(x.shape[axis]) + min(table[1, axis], 0)
-        require(start <= end, "it crops more than an axis has")
-        x = narrow(x, int(axis), start, end)
+        front, back = np.maximum(-table[:, axis], 0).tolist()
+        if isinstance(length := x.shape[axis], int):
+            require(front + back <= length, "it crops more than an axis has")
+            x = narrow(x, int(axis), front, length - back)
+        else:
+            x = trim(x, int(axis), front, back)
     return op.Pad(x, np.maximum(table, 0).ravel(), value, mode=mode) if table.max() > 0 else x
 
 
@@ -53,7 +55,7 @@ def pad_by_concat(x: Value, pads: Array, value: float = 0) -> Value:
     require(pads.min() >= 0)
     for axis, (before, after) in enumerate(_per_axis(x, pads).T.tolist()):
         filler = Value.of(np.array(value, x.dtype))
-        ends = [[expand(filler, with_length(x.sizes, axis, width))] if width else [] for width in (before, after)]
+        ends = [[expand(filler, with_length(x.shape, axis, width), x)] if width else [] for width in (before, after)]
         x = concat([*ends[0], x, *ends[1]], axis)
     return x
 
@@ -66,12 +68,6 @@ def pad_vector(node: Node, x: Value, pads: list[int], value: Value | None) -> Va
     return reshape(op.Pad(reshape(x, [1, *x.shape]), [0, pads[0], 0, pads[1]], value), node.output.shape)
 
 
-def _slice_at(x: Value, axis: int, index: int) -> Value:
-    """x[index], keeping the axis. A negative index counts from the end."""
-    taken = op.Slice(x, [index], [TO_THE_END if index == -1 else index + 1], [axis])
-    return with_shape(taken, with_length(x.shape, axis, 1))
-
-
 @rule("Pad(x, pads, _, mode=mode)", exactness="exact", stage="fallback")
 def pad_by_slices(x: Value, pads: Array, mode: str) -> Value:
     """Padding by reflection or by the edge joins elements near each end again, so it needs no length. Up to 64."""
@@ -81,7 +77,7 @@ def pad_by_slices(x: Value, pads: Array, mode: str) -> Value:
         require(not isinstance(length := x.shape[axis], int) or mode == "edge" or max(before, after) < length)
         front = [0] * before if mode == "edge" else list(range(before, 0, -1))
         back = [-1] * after if mode == "edge" else list(range(-2, -2 - after, -1))
-        elements = {index: _slice_at(x, axis, index) for index in (*front, *back)}
+        elements = {index: narrow(x, axis, index, index + 1) for index in (*front, *back)}
         x = concat([*map(elements.__getitem__, front), x, *map(elements.__getitem__, back)], axis)
     return x
 

@@ -8,10 +8,24 @@ import numpy as np
 from rewriter import Array, Node, Value, op, require, rule
 from rewriter.authoring import Size, product, slice_ranges
 
-from ..shared.axes import TO_THE_END, around, at_run_time, concat, narrow, pad_axis, reshape, take_range, with_length
+from ..shared.axes import (
+    TO_THE_END,
+    around,
+    at_run_time,
+    concat,
+    cut,
+    narrow,
+    pad_axis,
+    reshape,
+    slice_cuts,
+    take_range,
+    with_length,
+)
+from ..shared.lengths import length_of, number, sizes_of
 from ..shared.numbers import selected
 
 _MAX_REVERSED_PARTS = _MAX_ADDED_PARTS = 8
+_FURTHEST = 2**31 - 1  # Many backends hold indices in int32.
 
 
 @rule("Slice(x, starts, ends, axes, steps)", exactness="exact", stage="simplify")
@@ -23,8 +37,12 @@ def drop_idle_slice(x: Value, starts: Array, ends: Array, axes: Array | None, st
 @rule("Slice(x, starts, ends, axes, steps)", exactness="exact")
 def slice_in_unit_steps(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Value:
     """Any Slice is made of Slices with step 1, whose bounds lie inside the tensor and count from the front."""
-    ranges = slice_ranges(x.shape, starts, ends, axes, steps)
-    require(all(ranges.values()), "the slice is empty")
+    cuts = slice_cuts(x, starts, ends, axes, steps)
+    require(all(cuts.values()), "the slice is empty")
+    ranges = {axis: taken for axis, taken in cuts.items() if isinstance(taken, range)}
+    for axis in sorted(cuts.keys() - ranges.keys()):
+        require(ranges and cuts[axis].step == 1, "only a fixed axis tells where its bounds lie")
+        x = cut(x, axis, cuts[axis])
     if x.rank == 1 and ranges:
         return reshape(take_range(reshape(x, [1, *x.shape]), 1, ranges[0]), [len(ranges[0])])
     if plain := [axis for axis, taken in ranges.items() if taken.step == 1 or len(taken) == 1]:
@@ -50,10 +68,26 @@ def slice_with_axes(x: Value, starts: Value, ends: Value, steps: Value | None) -
 def strided_slice_by_gather(x: Value, starts: Array, ends: Array, axes: Array | None, steps: Array) -> Value:
     """A Slice with a step is a Gather of the indices that it takes."""
     require((steps != 1).any())
-    for axis, taken in slice_ranges(x.shape, starts, ends, axes, steps).items():
+    for axis, taken in slice_cuts(x, starts, ends, axes, steps).items():
         require(taken, "the slice is empty")
-        x = take_range(x, axis, taken) if taken.step == 1 else op.Gather(x, np.array(taken), axis=axis)
+        if taken.step == 1:
+            x = cut(x, axis, taken)
+        else:
+            x = op.Gather(x, np.array(taken) if isinstance(taken, range) else _indices(x, axis, taken), axis=axis)
     return x
+
+
+def _indices(x: Value, axis: int, taken: slice) -> Value:
+    """Those that a Slice takes of a free axis, with its bounds clamped as ONNX Runtime does."""
+    length, is_falling = length_of(x, axis), taken.step < 0
+
+    def clamped(bound: int, low: int) -> Value:
+        if bound >= 0:
+            return op.Min(length - 1 if is_falling else length, min(bound, _FURTHEST))
+        return op.Max(length + max(bound, -_FURTHEST), low)
+
+    end = number(-1) if is_falling and taken.stop == TO_THE_END else clamped(taken.stop, -int(is_falling))
+    return op.Range(clamped(taken.start, 0), end, taken.step)
 
 
 def _end_of(length: Size) -> int:
@@ -88,7 +122,7 @@ def _reversed(x: Value, axis: int) -> Value:
     if size == 1:
         return x
     before, _, after = around(shape, axis)
-    return reshape(_reversed(reshape(x, [before * parts, size, after]), 1), shape)
+    return reshape(_reversed(reshape(x, [before * parts, size, after]), 1), shape, x)
 
 
 @rule("Slice(x, starts, ends, axes, steps)", stage="fallback")
@@ -101,19 +135,22 @@ def slice_by_convolution(x: Value, starts: Array, ends: Array, axes: Array | Non
 
 def _picked_blocks(x: Value, ranges: dict[int, range]) -> Value:
     for axis, taken in ranges.items():
-        (before, length, after), count = map(int, around(x.shape, axis)), len(taken)
+        (before, _, after), length, count = around(x.shape, axis), int(x.shape[axis]), len(taken)
         front = -taken[0] % count
         blocks = -(-(front + length) // count)
         padded = pad_axis(reshape(x, [1, before, length, after]), 2, front, blocks * count - front - length)
         one_hot = (np.arange(blocks) == (front + taken[0]) // count).reshape(1, blocks, 1, 1)
         picked = op.Conv(reshape(padded, [before, blocks, count, after]), one_hot)
-        x = reshape(picked, with_length(x.shape, axis, count))
+        x = reshape(picked, with_length(x.shape, axis, count), x)
     return x
 
 
 @rule("Split(x, _, axis=axis, num_outputs=_)", exactness="exact")
 def split_to_slices(node: Node, x: Value, axis: int) -> list[Value | None]:
     """Each part of a Split is a Slice."""
+    if not (node["split"] or isinstance(x.shape[axis], int)):
+        size = (sizes_of([x.shape[axis]], x) + (len(node.outputs) - 1)) / len(node.outputs)
+        return [op.Slice(x, size * i if i else [0], size * (i + 1), [axis % x.rank]) for i in range(len(node.outputs))]
     ends = list(accumulate(int(part.shape[axis]) for part in node.outputs))
     bounds = zip([0, *ends], ends, strict=False)
     return [narrow(x, axis, start, end) if node.needs(index) else None for index, (start, end) in enumerate(bounds)]
@@ -130,7 +167,9 @@ def drop_empty_parts(axis: int, *parts: Value) -> Value | None:
 def concat_run_time_parts(axis: int, *parts: Value) -> Value | None:
     """A constant part of a Concat equals itself computed at run time."""
     live = [part for part in parts if not part.is_constant]
-    require(live and len(live) < len(parts) and all(part.size for part in parts) and live[0].dtype.kind == "f")
+    require(
+        live and len(live) < len(parts) and all(0 not in part.shape for part in parts) and live[0].dtype.kind == "f"
+    )
     return op.Concat(*(at_run_time(part, live[0]) for part in parts), axis=axis)
 
 

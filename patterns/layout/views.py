@@ -10,9 +10,9 @@ from ..shared.numbers import as_float, cast
 
 
 def _any_input() -> Value:
-    inputs = [x for x in graph_inputs() if x.is_static and x.rank and x.known_dtype is not None]
-    require(inputs, "no input has both axes and a fixed shape")
-    return inputs[0]
+    inputs = [x for x in graph_inputs() if x.known_shape and x.known_dtype is not None]
+    require(inputs, "no input has axes")
+    return max(inputs, key=lambda x: x.is_static)
 
 
 @rule("Identity(x)", exactness="exact", stage="simplify")

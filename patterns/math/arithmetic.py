@@ -7,7 +7,7 @@ import numpy as np
 from rewriter import Array, Node, Value, op, rebuild, require, rule
 from rewriter.authoring import Shape, limits_exceeded, product
 
-from ..shared.axes import at_run_time, expand, is_uniform, pad_axis, padded_shape, reshape
+from ..shared.axes import as_result, at_run_time, expand, is_uniform, pad_axis, padded_shape, reshape
 from ..shared.numbers import is_finite, is_power_of_two, require_slack, selected
 
 _BINARY = "(Add | Sub | Mul | Div | Max | Min)"
@@ -103,8 +103,8 @@ def broadcast_along_one_axis(node: Node, a: Value, b: Value) -> Value | None:
     along = (1, length, 1)[y.is_constant and (before, after) != (1, 1) : len(folded)]
     if (x.shape, y.shape) == (folded, along) and x is node.inputs[0]:
         return None
-    y = expand(reshape(y, padded_shape(y, len(shape))[run.start : run.stop]), shape[run.start : run.stop])
-    return reshape(op[node.op](reshape(x, folded), reshape(y, along)), shape)
+    y = expand(reshape(y, padded_shape(y, len(shape))[run.start : run.stop]), shape[run.start : run.stop], x)
+    return as_result(op[node.op](reshape(x, folded), reshape(y, along)), node)
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact")
@@ -112,7 +112,7 @@ def broadcast_first_operand(node: Node, a: Value, b: Value) -> Value:
     """Broadcasting an operand is an Expand before the operator."""
     x, y = _full_size_first(node, a, b)
     require(_is_float(x) and not x.is_constant and not _is_full_size(x, node))
-    return op[node.op](expand(x, node.output.shape), y)
+    return op[node.op](expand(x, node.output.shape, y), y)
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact", stage="fallback")
@@ -122,7 +122,7 @@ def broadcast_both_operands(node: Node, a: Value, b: Value) -> Value:
     shape = node.output.shape
     require(a.is_constant or b.is_constant or a.shape != b.shape)
     require(node.op in ("Max", "Min") or not any(x.is_constant and x.shape == shape for x in (a, b)))
-    return op[node.op](at_run_time(expand(a, shape), b), at_run_time(expand(b, shape), a))
+    return op[node.op](at_run_time(expand(a, shape, b), b), at_run_time(expand(b, shape, a), a))
 
 
 @rule(f"{_BINARY}(a, b)", exactness="exact", stage="fallback")
@@ -152,10 +152,10 @@ def max_by_pooling(node: Node, a: Value, b: Value) -> Value:
     require(_is_float(a) and not a.is_constant and (is_finite(b) or not b.is_constant))
 
     def row(x: Value) -> Value:
-        return reshape(expand(x, node.output.shape), [1, 1, 1, node.output.size])
+        return reshape(expand(x, node.output.shape, a, b), [1, 1, 1, product(node.output.shape)])
 
     def larger(rows: Value) -> Value:
-        return reshape(op.MaxPool(rows, kernel_shape=[2, 1]), node.output.shape)
+        return as_result(op.MaxPool(rows, kernel_shape=[2, 1]), node)
 
     if b.is_constant and b.size == 1:
         return larger(pad_axis(row(a), 2, 0, 1, b.data.item()))
@@ -197,4 +197,4 @@ def elementwise_on_a_row(node: Node, *operands: Value | None) -> Value | None:
         return None
     require(node.op != "Clip" or live[0] is operands[0])  # Its bounds must stay scalars.
     on_a_row = [x and reshape(x, [1, product(x.shape)] if x is live[0] else []) for x in operands]
-    return reshape(rebuild(node, *on_a_row)[0], node.output.shape)
+    return as_result(rebuild(node, *on_a_row)[0], node)

@@ -20,7 +20,7 @@ def _basis(samples: int, length: int, bins: int, sign: int) -> Array:
 @rule("DFT(x, length, axis, inverse=inverse, onesided=onesided)")
 def dft_by_matmul(x: Value, inverse: int, onesided: int, length: int | None, axis: int = -2) -> Value:
     """The DFT is a product with a constant matrix. Up to a length of 2,048."""
-    given, parts, is_real = x.sizes[axis], x.sizes[-1], inverse and onesided
+    given, parts, is_real = int(x.shape[axis]), int(x.shape[-1]), inverse and onesided
     length = length or (2 * (given - 1) if is_real else given)
     samples = min(given, length // 2 + 1 if is_real else length)
     bins = length // 2 + 1 if onesided and not inverse else length
@@ -38,6 +38,6 @@ def stft_by_conv(x: Value, step: int, window: Array | None, length: int | None, 
     require(window is not None or length)
     taper = np.ones(length or 0) if window is None else window
     bins = len(taper) // 2 + 1 if onesided else len(taper)
-    basis = _basis(len(taper), len(taper), bins, -1)[:, : x.sizes[-1]] * taper[:, None, None, None]
+    basis = _basis(len(taper), len(taper), bins, -1)[:, : int(x.shape[-1])] * taper[:, None, None, None]
     frames = op.Conv(move_axis(x, 2, 1), basis.reshape(len(taper), -1, bins * 2).T, strides=[step])
     return reshape(move_axis(frames, 1, 2), [x.shape[0], frames.shape[2], bins, 2])

@@ -42,7 +42,7 @@ def _contract(a: Value, left: Labels, b: Value, right: Labels, wanted: Sequence[
     lead = [batch] if batch else []
     result = _arranged(a, left, *lead, rows, inner) @ _arranged(b, right, *lead, inner, columns)
     labels = [*batch, *rows, *columns]
-    return reshape(result, [sizes[label] for label in labels]), labels
+    return reshape(result, [sizes[label] for label in labels], a, b), labels
 
 
 def _in_order(x: Value, labels: Labels, wanted: Sequence[Hashable], node: Node) -> Value:

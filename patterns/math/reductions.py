@@ -7,6 +7,7 @@ import numpy as np
 from rewriter import Node, Value, op, rebuild, require, rule
 from rewriter.authoring import (
     LONGEST_SAFE_SUM,
+    Size,
     may_be_infinite,
     must_be_exact,
     product,
@@ -15,8 +16,9 @@ from rewriter.authoring import (
     value_range,
 )
 
-from ..shared.axes import concat, narrow, pad_axis, reshape, runs
-from ..shared.numbers import largest_float, require_slack, selected
+from ..shared.axes import as_result, concat, move_axis, narrow, pad_axis, reshape, runs
+from ..shared.lengths import number
+from ..shared.numbers import cast, largest_float, require_slack, selected
 
 
 def _axes(node: Node) -> list[int]:
@@ -26,17 +28,31 @@ def _axes(node: Node) -> list[int]:
     return sorted({axis % node.inputs[0].rank for axis in given} or range(node.inputs[0].rank))
 
 
-def _reduced_runs(node: Node) -> list[tuple[int, int, int]]:
+def _reduced_runs(node: Node) -> list[tuple[Size, Size, Size]]:
     """For each run of reduced axes, the last first: the elements before it, in it, and still after it."""
-    shape, axes = list(node.inputs[0].sizes), _axes(node)
+    shape, axes = list(node.inputs[0].shape), _axes(node)
     require(0 not in shape, "the tensor is empty")
     found = []
     for run in reversed(runs([axis in axes for axis in range(len(shape))])):
         start, end = run[0], run[-1] + 1
         if start in axes and product(shape[start:end]) != 1:
-            found.append((int(product(shape[:start])), int(product(shape[start:end])), int(product(shape[end:]))))
+            found.append((product(shape[:start]), product(shape[start:end]), product(shape[end:])))
             shape[start:end] = [1] * len(run)
     return found
+
+
+def _fixed_runs(node: Node) -> list[tuple[Size, int, Size]]:
+    return [(before, int(length), after) for before, length, after in _reduced_runs(node)]
+
+
+def _count(node: Node) -> Value:
+    """How many elements go into each result, in the result's type."""
+    x = node.inputs[0]
+    count = product(x.shape[axis] for axis in _axes(node))
+    require(count != 0 and (isinstance(count, int) or not target_precision().is_narrow))
+    is_held = x.dtype != np.float16 or (isinstance(count, int) and count <= np.finfo(np.float16).max)
+    require(is_held, "its count may not fit float16")
+    return cast(number(count, x), x.dtype)
 
 
 def _is_long_sum(node: Node) -> bool:
@@ -66,13 +82,20 @@ def reduce_image_height(node: Node, x: Value) -> Value:
 
     def reduced(x: Value) -> Value:
         for before, length, after in _reduced_runs(node):
-            images = reshape(x, [1, before, length, after])
-            x = op.MaxPool(images, kernel_shape=[length, 1]) if node.op == "ReduceMax" else op[node.op](images, [2])
-        return reshape(x, node.output.shape)
+            images = reshape(x, [1, before, length, after], node.inputs[0])
+            x = _column_maxima(images) if node.op == "ReduceMax" else op[node.op](images, [2])
+        return as_result(x, node)
 
     if node.op == "ReduceMean" and len(_reduced_runs(node)) > 1:
         require_slack(node)
     return selected(reduced, x) if node.op == "ReduceMax" else reduced(x)
+
+
+def _column_maxima(images: Value) -> Value:
+    _, before, length, after = images.shape
+    if isinstance(length, int):
+        return op.MaxPool(images, kernel_shape=[length, 1])
+    return op.GlobalMaxPool(reshape(move_axis(images, 2, 3), [1, before * after, length, 1]))
 
 
 @rule("(ReduceSum | ReduceMean)(x, *_, **_)")
@@ -81,23 +104,22 @@ def sum_in_blocks(node: Node, x: Value) -> Value:
     require(x.dtype.kind == "f" and _is_long_sum(node))
     takes_means = node.op == "ReduceMean" and target_precision().is_narrow  # The sum would overflow.
     reduce, counted = op.ReduceMean if takes_means else op.ReduceSum, 1
-    for before, length, after in _reduced_runs(node):
+    for before, length, after in _fixed_runs(node):
         root = math.isqrt(length - 1) + 1
         block = next((size for size in range(root, 4 * root) if length % size == 0), root)
         rows, blocks = pad_axis(reshape(x, [1, before, length, after]), 2, 0, -length % block), -(-length // block)
         sums = reduce(reshape(rows, [1, before * blocks, block, after]), [2])
         x = reduce(reshape(sums, [1, before, blocks, after]), [2])
         counted *= blocks * block if takes_means else 1
-    total = reshape(x, node.output.shape)
-    return total / (node.inputs[0].size // total.size / counted) if node.op == "ReduceMean" else total
+    total = as_result(x, node)
+    return total / ((summed_length(node) or 0) / counted) if node.op == "ReduceMean" else total
 
 
 @rule("ReduceMean(x, *_, **_)", exactness="exact")
 def mean_by_division(node: Node, x: Value) -> Value:
     """The mean is the sum over the count. For one whose last bit counts, where a reciprocal would change that."""
-    count = summed_length(node) or 0
-    require(count and must_be_exact(node.output) and not target_precision().is_narrow)
-    return op.ReduceSum(x, _axes(node), keepdims=node["keepdims"]) / count
+    require(must_be_exact(node.output) and not target_precision().is_narrow)
+    return op.ReduceSum(x, _axes(node), keepdims=node["keepdims"]) / _count(node)
 
 
 @rule("(MaxPool | ReduceMax)(x, *_, **_)", exactness="exact")
@@ -113,22 +135,21 @@ def reduce_by_matmul(node: Node, x: Value) -> Value:
     require(x.dtype.kind == "f" and not _is_long_sum(node))
     if node.op == "ReduceMean":
         require_slack(node)
-    for before, length, after in _reduced_runs(node):
+    for before, length, after in _fixed_runs(node):  # A free sum might be too long for a product.
         weights = np.full(length, 1 / length if node.op == "ReduceMean" else 1)
         if after == 1:
             x = reshape(x, [before, length]) @ weights[:, None]
         else:
             x = weights[None] @ reshape(x, [before, length, after])
-    return reshape(x, node.output.shape)
+    return as_result(x, node)
 
 
 @rule("ReduceSum(x, *_, **_)", stage="fallback")
 def sum_by_mean(node: Node, x: Value) -> Value:
     """The sum is the mean times the count."""
-    count = summed_length(node) or 0
-    require(x.dtype.kind == "f" and count and _axes(node) and not value_range(x).is_whole)
+    require(x.dtype.kind == "f" and _axes(node) and not value_range(x).is_whole)
     require_slack(node)
-    return op.ReduceMean(x, _axes(node), keepdims=node["keepdims"]) * float(count)
+    return op.ReduceMean(x, _axes(node), keepdims=node["keepdims"]) * _count(node)
 
 
 @rule("ReduceMin(x, axes, **rest)", exactness="exact")
@@ -142,14 +163,14 @@ def reduce_min_by_max(x: Value, axes: Value | None, **rest: int) -> Value:
 def reduce_product_by_halving(node: Node, x: Value) -> Value:
     """The product along an axis is that of its two halves, multiplied together."""
     require(x.dtype.kind == "f")
-    for before, length, after in _reduced_runs(node):
+    for before, length, after in _fixed_runs(node):
         x = reshape(x, [before, length, after])
         while length > 1:
             half = length // 2
             pairs = narrow(x, 1, 0, half) * narrow(x, 1, half, 2 * half)
             x = concat([pairs, narrow(x, 1, 2 * half, length)], 1) if length % 2 else pairs
             length -= half
-    return reshape(x, node.output.shape)
+    return as_result(x, node)
 
 
 @rule("ReduceLogSumExp(x, *_, **_)")
@@ -166,7 +187,7 @@ def log_sum_exp_from_the_maximum(node: Node, x: Value) -> Value:
 def cumulative_sum_by_doubling(x: Value, axis: int, exclusive: int, reverse: int) -> Value:
     """Adding x to itself shifted by 1, 2, 4 and so on sums ever longer stretches."""
     require(x.dtype.kind == "f")
-    length = x.sizes[axis]
+    length = int(x.shape[axis])
 
     def shifted(y: Value, by: int) -> Value:
         before, after = (0, by) if reverse else (by, 0)

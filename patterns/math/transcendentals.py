@@ -3,7 +3,7 @@
 import math
 
 from rewriter import Array, Node, Value, op, require, rule
-from rewriter.authoring import value_range
+from rewriter.authoring import product, value_range
 
 from ..shared.axes import is_uniform, narrow, pad, reshape
 from ..shared.numbers import (
@@ -40,7 +40,7 @@ def power_with_float_exponent(node: Node, x: Value, exponent: Value) -> Value | 
     """An integer exponent equals itself as a float, and an exponent whose elements are alike is one number."""
     require_float32(x)
     if exponent.is_constant and exponent.rank and is_uniform(exponent.data):
-        return op.Expand(x ** float(exponent.data.flat[0]), node.output.sizes)
+        return op.Expand(x ** float(exponent.data.flat[0]), node.output.shape if x.is_static else exponent.shape)
     return None if exponent.dtype == x.dtype else x ** as_float(exponent)
 
 
@@ -80,9 +80,9 @@ def power_by_logarithm(x: Value, y: Value) -> Value:
 def exp_by_softmax(x: Value) -> Value:
     """With (p, q) = softmax(x / 2, 0), exp(x) = (p / q) ** 2. Halving keeps q clear of underflow."""
     require_float32(x)
-    both = op.Softmax(pad(reshape(x * 0.5, [x.size, 1]), [0], [1]), axis=1)
+    both = op.Softmax(pad(reshape(x * 0.5, [product(x.shape), 1]), [0], [1]), axis=1)
     root = narrow(both, 1, 0, 1) / narrow(both, 1, 1, 2)
-    return reshape(root * root, x.shape)
+    return reshape(root * root, x.shape, x)
 
 
 @rule("Log(x)")

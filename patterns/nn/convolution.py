@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import padding, product, require_constant_size, spans
+from rewriter.authoring import has_oversized_window, padding, product, require_constant_size, spans
 
-from ..shared.axes import concat, pad, pad_axis, per_channel, reshape, take_range, with_length
+from ..shared.axes import concat, pad, pad_axis, per_channel, reshape, take_range, trim, with_length
 
 _MAX_TAPS = 256  # Unfolding copies the input once for each element of the kernel.
 
@@ -59,7 +59,7 @@ def conv_transpose_by_conv(node: Node, x: Value, weights: Value, bias: Value | N
     axes = range(2, x.rank)
     for axis, stride in zip(axes, node["strides"], strict=True):
         spread = pad_axis(reshape(x, [*x.shape[: axis + 1], 1, product(x.shape[axis + 1 :])]), axis + 1, 0, stride - 1)
-        x = reshape(spread, with_length(x.shape, axis, x.shape[axis] * stride))
+        x = reshape(spread, with_length(x.shape, axis, x.shape[axis] * stride), x)
         weights = take_range(weights, axis, range(weights.sizes[axis])[::-1])
     channels, width, *kernel = weights.sizes
     grouped = op.Transpose(reshape(weights, [groups, channels // groups, width, product(kernel)]), perm=[0, 2, 1, 3])
@@ -78,17 +78,19 @@ def conv_transpose_by_conv(node: Node, x: Value, weights: Value, bias: Value | N
 @rule("Conv(x, weights, bias, auto_pad='NOTSET', group=groups, **_)", stage="fallback")
 def conv_by_matmul(node: Node, x: Value, weights: Value, bias: Value | None, groups: int) -> Value:
     """Conv multiplies the weights by the input's patches, which are its shifted slices. Up to 256 taps."""
-    (batch, channels, *_), (filters, _, *kernel), places = x.sizes, weights.sizes, node.output.sizes[2:]
+    (batch, channels, *_), (filters, *_), places = x.shape, weights.shape, node.output.shape[2:]
+    kernel = [*map(int, weights.shape[2:])]
     require(np.prod(kernel) <= _MAX_TAPS, f"its kernel has more than the limit of {_MAX_TAPS} elements")
+    require(not has_oversized_window(node), "its kernel is longer than its padded input")
     x, patches = pad(x, *padding(node)), []
     for tap in itertools.product(*map(range, kernel)):
         patch = x
         for axis, (index, dilation, stride) in enumerate(zip(tap, node["dilations"], node["strides"], strict=True)):
-            patch = take_range(patch, 2 + axis, range(index * dilation, x.sizes[2 + axis], stride)[: places[axis]])
+            patch = trim(patch, 2 + axis, index * dilation, (kernel[axis] - 1 - index) * dilation, stride)
         patches.append(reshape(patch, [batch, channels, product(places)]))
-    depth = channels // groups * len(patches)
+    depth = weights.shape[1] * len(patches)
     columns = reshape(concat(patches, 2), [batch, groups, depth, product(places)])
-    result = reshape(reshape(weights, [groups, filters // groups, depth]) @ columns, node.output.shape)
+    result = reshape(reshape(weights, [groups, filters // groups, depth]) @ columns, node.output.shape, patch)
     return result + per_channel(x, bias) if bias else result
 
 
@@ -103,7 +105,7 @@ def col2im_by_conv_transpose(
     strides: list[int] | None,
 ) -> Value:
     """Col2Im adds each column's block into the image, as a ConvTranspose with one-hot weights does."""
-    ones, taps, channels = [1] * len(image), int(np.prod(block)), node.output.sizes[1]
+    ones, taps, channels = [1] * len(image), int(np.prod(block)), int(node.output.shape[1])
     require(taps <= _MAX_TAPS, f"its block has more than the limit of {_MAX_TAPS} elements")
     pads, strides = pads or [0] * 2 * len(image), strides or ones
     reach = np.multiply(np.subtract(block, 1), dilations or ones) + 1

@@ -7,9 +7,9 @@ from itertools import product, starmap
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import LONGEST_SAFE_SUM, must_be_exact, overhang, padding, spans
+from rewriter.authoring import LONGEST_SAFE_SUM, must_be_exact, overhang, padding, spans, with_shape
 
-from ..shared.axes import concat, narrow, pad, pad_axis, reshape, transpose, with_length
+from ..shared.axes import TO_THE_END, concat, narrow, pad, pad_axis, reshape, transpose, trim, with_length
 from ..shared.capacity import largest_block, pieces, stand_in
 
 _CONV = "Conv(x, weights, bias, auto_pad='NOTSET', **_)"
@@ -44,14 +44,19 @@ def _sum_over_taps(node: Node, weights: Array, bias: Value | None, cuts: Mapping
     x, pads = _padded_along(node, cuts)
     terms: list[Value] = []
     for part in product(*cuts.values()):
-        own, strides, bounds = weights, list(node["strides"]), []
+        own, strides, bounds, free = weights, list(node["strides"]), [], {}
         for axis, taps in zip(cuts, part, strict=True):
-            dilation, last = node["dilations"][axis - 2], (int(node.output.shape[axis]) - 1) * strides[axis - 2]
-            bounds.append((taps[0] * dilation, taps[-1] * dilation + last + 1, axis, taps.step))
+            dilation, last = node["dilations"][axis - 2], (node.output.shape[axis] - 1) * strides[axis - 2]
+            start, spare = taps[0] * dilation, (weights.shape[axis] - 1 - taps[-1]) * dilation
+            end = taps[-1] * dilation + last + 1 if isinstance(last, int) else -spare or TO_THE_END
+            bounds.append((start, end, axis, taps.step))
+            if not isinstance(last, int):
+                free[axis] = (x.shape[axis] - start - spare - 1) // taps.step + 1
             own = own.take(taps, axis)
             strides[axis - 2] //= taps.step
         starts, ends, axes, steps = zip(*bounds, strict=True)
         read = op.Slice(x, starts, ends, axes, steps if max(steps) > 1 else None)
+        read = with_shape(read, tuple(free.get(axis, size) for axis, size in enumerate(read.shape)))
         terms += rebuild(
             node, read, own, None if terms else bias, pads=pads, strides=strides, **_window(node, own.shape[2:])
         )
@@ -101,16 +106,28 @@ def _phases_as_channels(x: Value, axis: int, stride: int, count: int) -> Value:
     return reshape(phases, with_length(with_length(x.shape, axis, count), 1, x.shape[1] * stride))
 
 
+def _phases_side_by_side(x: Value, axis: int, stride: int) -> Value:
+    """The same in another order of the channels, for which no length has to be known."""
+    return concat([trim(x, axis, phase, stride - 1 - phase, stride) for phase in range(stride)], 1)
+
+
 @rule("Conv(x, weights, bias, auto_pad='NOTSET', group=1, **_)")
 def stride_into_channels(node: Node, x: Value, weights: Array) -> Sequence[Value]:
     """With the places within a stride as channels, of x and of the kernel, the stride is 1. Holds for finite x."""
     axis, stride = _strided_axis(node)
     require(weights.shape[axis] >= stride)
     (x, pads), taps = _padded_along(node, [axis]), -(-weights.shape[axis] // stride)
+    kernel = Value.of(_zero_extended(weights, axis, taps * stride))
+    if isinstance(places := node.output.shape[axis], int):
+        x, kernel = (_phases_as_channels(v, axis, stride, taps + more) for v, more in ((x, places - 1), (kernel, 0)))
+    else:
+        _require_few(stride)
+        x = pad_axis(x, axis, 0, taps * stride - weights.shape[axis])
+        x, kernel = (_phases_side_by_side(value, axis, stride) for value in (x, kernel))
     return rebuild(
         node,
-        _phases_as_channels(x, axis, stride, int(node.output.shape[axis]) + taps - 1),
-        _phases_as_channels(Value.of(_zero_extended(weights, axis, taps * stride)), axis, stride, taps),
+        x,
+        kernel,
         pads=pads,
         kernel_shape=_changed(node["kernel_shape"], axis, taps),
         strides=_changed(node["strides"], axis, 1),

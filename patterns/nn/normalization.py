@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter import Node, Precision, Value, op, rebuild, require, rule
-from rewriter.authoring import Size, is_centred, is_raw, product, target_precision
+from rewriter.authoring import Size, is_centred, is_raw, limits_exceeded, placeholder, product, target_precision
 
 from ..shared.axes import expand, move_axis, pad_axis, per_channel, reshape
 from ..shared.numbers import biased, step
@@ -17,7 +17,7 @@ _SOFTMAX = "(Softmax | LogSoftmax | Hardmax)"
 def softmax_of_flattened_rows(node: Node, x: Value, axis: int) -> Value:
     """Before opset 13, Softmax spans all the axes from `axis` on."""
     rows = reshape(x, [*x.shape[:axis], product(x.shape[axis:])])
-    return reshape(op[node.op](rows, axis=-1), x.shape)
+    return reshape(op[node.op](rows, axis=-1), x.shape, x)
 
 
 @rule(f"{_SOFTMAX}(x, axis=axis)", exactness="exact")
@@ -31,9 +31,13 @@ def softmax_along_last_axis(node: Node, x: Value, axis: int) -> Value | None:
 def _standardized(x: Value, rows: Size, epsilon: float) -> Value:
     """Each of so many rows, with mean 0 and variance 1."""
     require(x.dtype == np.float32)
-    channels = reshape(x, [1, rows, 1, product(x.shape) // rows])
+    count = rows if isinstance(rows, int) else 1  # So many have a scale of their own. A free number is a batch.
+    channels = reshape(x, [rows // count, count, 1, product(x.shape) // rows])
+    if count != rows:  # A batch that is refused would be lowered to its moments, which need no Reshape.
+        trial = placeholder(channels.shape, x.dtype)
+        require(not limits_exceeded(lambda: op.InstanceNormalization(trial, [1], [0])), "a dimension is free")
     channels = channels - op.ReduceMean(channels, [2, 3]) if is_raw(x) else channels
-    return reshape(op.InstanceNormalization(channels, np.ones(rows), np.zeros(rows), epsilon=epsilon), x.shape)
+    return reshape(op.InstanceNormalization(channels, np.ones(count), np.zeros(count), epsilon=epsilon), x.shape, x)
 
 
 def _moments(x: Value, first_axis: int, epsilon: float) -> tuple[Value, Value, Value]:
@@ -147,7 +151,7 @@ def lrn_by_pooling(x: Value, size: int, alpha: float, beta: float, bias: float) 
     """LRN divides by a power of the average square over neighbouring channels."""
     squares = reshape(x * x, [x.shape[0], 1, x.shape[1], product(x.shape[2:])])
     average = op.AveragePool(pad_axis(squares, 2, (size - 1) // 2, size // 2), kernel_shape=[size, 1])
-    return x * (reshape(average, x.shape) * alpha + bias) ** -beta
+    return x * (reshape(average, x.shape, x) * alpha + bias) ** -beta
 
 
 @rule("BatchNormalization(x, *statistics, spatial=0, epsilon=epsilon, momentum=_)")

@@ -5,19 +5,38 @@ from functools import reduce
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import is_static, overhang, padding, spans
+from rewriter.authoring import has_oversized_window, is_static, overhang, padding, spans
 
-from ..shared.axes import pad, take_range
+from ..shared.axes import expand, pad, trim
+from ..shared.lengths import at_least
 from ..shared.numbers import is_finite, largest_float, require_slack
 
 _MAX_TAPS = 64  # Along one axis. Each is a slice of its own.
+_SHORT_AXIS = "a free axis may be shorter than the window"
 _REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
+
+
+def _overhang(node: Node) -> list[int]:
+    """The further padding that gives as many windows as `ceil_mode` does. With free sizes, some may go unread."""
+    if not node["ceil_mode"] or is_static(node.inputs[0].shape[2:]):
+        return overhang(node)
+    # No window begins in the padding behind the input.
+    axes = zip(node["strides"], spans(node), padding(node)[1], strict=True)
+    widths = [min(stride - 1, span - 1 - after) for stride, span, after in axes]
+    require(min(widths) >= 0)
+    return widths
+
+
+def _short_axes(node: Node) -> list[int]:
+    """The free axes that may be shorter than the window. ONNX Runtime pools those too, where a Conv fails."""
+    axes = enumerate(zip(node.inputs[0].shape[2:], spans(node), *padding(node), strict=True))
+    return [axis for axis, (n, span, *ends) in axes if not isinstance(n, int) and at_least(n) + sum(ends) < span]
 
 
 def _fully_padded(node: Node, value: float) -> Value:
     """The input with all that any window reaches beyond it."""
     before, after = padding(node)
-    return pad(node.inputs[0], before, np.add(after, overhang(node)).tolist(), value)
+    return pad(node.inputs[0], before, np.add(after, _overhang(node)).tolist(), value)
 
 
 def _unpadded_pool(node: Node, x: Value, **changes: int) -> Value:
@@ -36,12 +55,22 @@ def _shares_counted(node: Node) -> Array:
     return shares
 
 
+def _measured_shares(node: Node) -> Value:
+    """The same at run time, as the average of ones. A window that counts nothing has the least share instead of 0."""
+    x, (before, after) = node.inputs[0], padding(node)
+    ones = pad(
+        expand(Value.of(np.ones((), x.dtype)), [1, 1, *x.shape[2:]], x), before, after, node["count_include_pad"]
+    )
+    shares = _unpadded_pool(node, pad(ones, [0] * len(before), _overhang(node), 0), count_include_pad=0)
+    return shares if set(node["dilations"]) == {1} else op.Max(shares, 1 / np.prod(node["kernel_shape"]))
+
+
 @rule("MaxPool(x, auto_pad='NOTSET', **_)")
 def pad_before_max_pool(node: Node, x: Value) -> Value | None:
     """MaxPool's padding and `ceil_mode` are a Pad by the lowest number, which behind a mask is -inf."""
     require(not node.needs(1), "its indices are read")
     require(x.dtype.kind == "f")
-    if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or len(node.outputs) > 1):
+    if not (any(node["pads"] + _overhang(node)) or node["ceil_mode"] or len(node.outputs) > 1):
         return None
     lowest = -largest_float(x) if is_finite(x) else -np.inf
     return _unpadded_pool(node, _fully_padded(node, lowest), storage_order=0)
@@ -51,7 +80,7 @@ def pad_before_max_pool(node: Node, x: Value) -> Value | None:
 def pad_max_pool_by_its_edge(node: Node, x: Value, dilations: list[int]) -> Value:
     """A window that reaches past the edge holds the edge too, so repeating that changes no maximum."""
     before, after = padding(node)
-    after = np.add(after, overhang(node)).tolist()
+    after = np.add(after, _overhang(node)).tolist()
     require(set(dilations) == {1} and not node.needs(1) and any(before + after))
     require((np.maximum(before, after) < spans(node)).all())
     return _unpadded_pool(node, op.Pad(x, [0, 0, *before, 0, 0, *after], mode="edge"), storage_order=0)
@@ -60,9 +89,9 @@ def pad_max_pool_by_its_edge(node: Node, x: Value, dilations: list[int]) -> Valu
 @rule("AveragePool(x, auto_pad='NOTSET', count_include_pad=counts_padding, **_)", stage="fallback")
 def average_by_convolution(node: Node, x: Value, counts_padding: int) -> Value | None:
     """An average over whole windows is a depthwise Conv with equal weights."""
-    require(x.dtype == np.float32 and not any(overhang(node)) and (counts_padding or not any(node["pads"])))
+    require(x.dtype == np.float32 and not any(_overhang(node)) and (counts_padding or not any(node["pads"])))
     kernel = node["kernel_shape"]
-    require(is_static(x.shape[2:]), "a free axis may be shorter than the window")
+    require(not _short_axes(node), _SHORT_AXIS)
     require(is_finite(x) and max(kernel) <= _MAX_TAPS)
     require_slack(node)
     channels, window = int(x.shape[1]), {name: node[name] for name in ("strides", "dilations", "pads")}
@@ -73,12 +102,14 @@ def average_by_convolution(node: Node, x: Value, counts_padding: int) -> Value |
 @rule("AveragePool(_, auto_pad='NOTSET', count_include_pad=counts_padding, **_)")
 def pad_before_average_pool(node: Node, counts_padding: int) -> Value | None:
     """AveragePool's padding and `ceil_mode` are a Pad by zeros, and a factor where not all of a window counts."""
-    if not (any(node["pads"] + overhang(node)) or node["ceil_mode"] or counts_padding):
+    if not (any(node["pads"] + _overhang(node)) or node["ceil_mode"] or counts_padding):
         return None
-    require(node["ceil_mode"] or not any(overhang(node)), "its window is longer than its padded input")
+    require(node["ceil_mode"] or not any(_overhang(node)), "its window is longer than its padded input")
     result = _unpadded_pool(node, _fully_padded(node, 0), count_include_pad=0)
-    if not any(overhang(node)) and (counts_padding or not any(node["pads"])):
+    if not any(_overhang(node)) and (counts_padding or not any(node["pads"])):
         return result
+    if not is_static(node.inputs[0].shape[2:]):
+        return result / _measured_shares(node)
     shares = _shares_counted(node)
     return result * np.divide(1, shares, out=np.zeros_like(shares), where=shares > 0)
 
@@ -96,13 +127,14 @@ def dense_pool_by_slices(node: Node, x: Value, dilations: list[int]) -> Value | 
 
 
 def _by_slices(node: Node, x: Value, dilations: list[int]) -> Value | None:
-    if any(node["pads"] + overhang(node)) or node.needs(1):
+    if any(node["pads"] + _overhang(node)) or node.needs(1):
         return None
     require(max(node["kernel_shape"]) <= _MAX_TAPS, f"its window is longer than the limit of {_MAX_TAPS}")
+    require(all(node["strides"][axis] == 1 for axis in _short_axes(node)), _SHORT_AXIS)  # Both are then empty.
+    require(not has_oversized_window(node), "its window is longer than its input")
     for axis, (span, dilation, stride) in enumerate(zip(spans(node), dilations, node["strides"], strict=True), 2):
-        places = range(x.sizes[axis] - span + 1)
-        taps = [take_range(x, axis, range(start, start + len(places))) for start in range(0, span, dilation)]
-        x = take_range(reduce(op.Max if node.op == "MaxPool" else op.Add, taps), axis, places[::stride])
+        taps = [trim(x, axis, start, span - 1 - start) for start in range(0, span, dilation)]
+        x = trim(reduce(op.Max if node.op == "MaxPool" else op.Add, taps), axis, 0, 0, stride)
     return x if node.op == "MaxPool" else x * (1 / np.prod(node["kernel_shape"]))
 
 

@@ -101,11 +101,16 @@ def _cell_and_inputs(node: Node, x: Value, direction: int, activations: Sequence
 
 
 def _run(node: Node, cell: _Cell, inputs: Value, state: State, steps: range) -> tuple[Value, State]:
-    batch, lengths, outputs = state[0].sizes[0], node["sequence_lens"], {}
+    batch, lengths, outputs = inputs.shape[0] // len(steps), node["sequence_lens"], {}
+    if not isinstance(batch, int):
+        inputs = reshape(inputs, [len(steps), batch, inputs.shape[1]])
     if lengths and lengths.is_constant and (lengths.data == len(steps)).all():
         lengths = None
     for time in steps:
-        new = _STEPS[node.op](cell, narrow(inputs, 0, time * batch, (time + 1) * batch), state)
+        own = (
+            narrow(inputs, 0, time * batch, (time + 1) * batch) if isinstance(batch, int) else element(inputs, 0, time)
+        )
+        new = _STEPS[node.op](cell, own, state)
         outputs[time] = new[0]
         if lengths:  # Past its end, a sequence keeps its state and gives zeros.
             is_running = step(reshape(as_float(lengths), [batch, 1]) - time)
@@ -121,10 +126,10 @@ def _run(node: Node, cell: _Cell, inputs: Value, state: State, steps: range) -> 
 def unroll_recurrence(node: Node, x: Value, direction: str, batch_first: int) -> list[Value | None]:
     """A recurrent layer is its cell applied step by step, in each direction. Up to 1,024 steps."""
     x = move_axis(x, 1, 0) if batch_first else x
-    (steps, batch, _), (directions, _, hidden) = x.sizes, node["R"].sizes
+    steps, batch, (directions, _, hidden) = int(x.shape[0]), x.shape[1], node["R"].sizes
     require_few_steps(steps)
     activations, count = list(_activations(node, directions)), len(_DEFAULT_ACTIVATIONS[node.op])
-    zeros = Value.of(np.zeros((directions, batch, hidden), x.dtype))
+    zeros = Value.of(np.zeros((directions, batch if isinstance(batch, int) else 1, hidden), x.dtype))
     given = [node[name] for name in ("initial_h", "initial_c")[: 1 + (node.op == "LSTM")]]
     initial = [(move_axis(part, 1, 0) if batch_first else part) if part else zeros for part in given]
     sequences, states = [], []

@@ -1,14 +1,16 @@
 """Resize, in every mode."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import reduce
 
 import numpy as np
 
 from rewriter import Array, Node, Value, op, rebuild, require, rule
-from rewriter.authoring import resize_factors, resize_rows, sampled_positions
+from rewriter.authoring import Size, placeholder, provably_different, resize_factors, resize_rows, sampled_positions
 
 from ..shared.axes import around, expand, lying_along, reshape, with_length
+from ..shared.lengths import at_least, sizes_of
 from ..shared.numbers import selected
 from ..shared.weighted_sums import weighted_sums
 
@@ -17,10 +19,23 @@ _MAX_GATHERS = 16  # Along one axis. Antialiasing draws on more neighbours the m
 _HALF_PIXEL = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")  # Alike, for whole scales above 1.
 
 
+def _ratio(size: Size, length: Size) -> float:
+    return size / length if isinstance(length, int) else float(int(size // length))
+
+
+def _with_fixed_sizes(node: Node, axis: int) -> Node:
+    """A stand-in to probe one axis with, which has to be fixed. The others make no difference to that."""
+    twin, x = copy(node), node.inputs[0]
+    require(isinstance(x.shape[axis] + node.output.shape[axis], int), "it resizes a free axis")
+    source, twin.output = (placeholder(map(at_least, v.shape), v.dtype) for v in (x, node.output))
+    twin.inputs = [source, *node.inputs[1:]]
+    return twin
+
+
 def _scales(node: Node) -> list[float] | None:
     """A scale for every axis, if those give the very sizes that the node does."""
     x, factors = node.inputs[0], resize_factors(node)
-    scales = [factors.get(axis, 1.0) or node.output.sizes[axis] / x.sizes[axis] for axis in range(x.rank)]
+    scales = [factors.get(axis, 1.0) or _ratio(node.output.shape[axis], x.shape[axis]) for axis in range(x.rank)]
     is_exact = all(
         scale.is_integer() or (factors[axis] is not None and not node["sizes"]) for axis, scale in enumerate(scales)
     )
@@ -35,10 +50,14 @@ def _is_repetition(node: Node) -> bool:
         return False
     if method in _HALF_PIXEL and rounding.startswith("round"):  # No output lies half a pixel from its source.
         return True
-    return all(
-        np.array_equal(sampled_positions(node, axis), np.arange(int(node.output.shape[axis])) // scales[axis])
-        for axis in resize_factors(node)
-    )
+    floors = method in ("asymmetric", "tf_half_pixel_for_nn") and rounding in ("floor", "legacy")
+
+    def repeats(axis: int) -> bool:
+        if not isinstance(length := node.output.shape[axis], int):
+            return floors or (method, rounding, scales[axis]) == ("asymmetric", "round_prefer_floor", 2)
+        return np.array_equal(sampled_positions(_with_fixed_sizes(node, axis), axis), np.arange(length) // scales[axis])
+
+    return all(map(repeats, resize_factors(node)))
 
 
 @rule("Resize(x, *_, **_)", exactness="exact", stage="simplify")
@@ -62,11 +81,11 @@ def resize_linear_in_plain_form(node: Node, x: Value, antialias: int, method: st
     """half_pixel is pytorch_half_pixel if no result has length 1, and `antialias` does nothing when enlarging."""
     require(x.dtype.kind == "f")
     factors = resize_factors(node)
-    if method == "half_pixel" and all(node.output.shape[axis] != 1 for axis in factors):
+    if method == "half_pixel" and all(provably_different(node.output.shape[axis], 1) for axis in factors):
         method = "pytorch_half_pixel"
     require(method != "tf_crop_and_resize" and node["keep_aspect_ratio_policy"] == "stretch")
     require(not antialias or all(node.output.shape[axis] > x.shape[axis] for axis in factors))
-    operands = (_scales(node), None) if node["sizes"] is None else (None, node.output.sizes)
+    operands = (_scales(node), None) if node["sizes"] is None else (None, sizes_of(node.output.shape, x))
     return rebuild(
         node, x, None, *operands, axes=None, antialias=0, exclude_outside=0, coordinate_transformation_mode=method
     )
@@ -81,10 +100,10 @@ def resize_axis_by_axis(node: Node, x: Value) -> Value | None:
     require(node["keep_aspect_ratio_policy"] == "stretch" and (x.dtype.kind == "f" or node["mode"] == "nearest"))
     for axis, factor in factors.items():
         before, length, after = around(x.shape, axis)
-        shape = with_length(x.shape, axis, node.output.sizes[axis])
-        require(length != shape[axis])
-        operands = ([1, 1, factor, 1], None) if factor else (None, [1, before, shape[axis], after])
-        x = reshape(rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape)
+        shape = with_length(x.shape, axis, node.output.shape[axis])
+        require(provably_different(length, shape[axis]))
+        operands = ([1, 1, factor, 1], None) if factor else (None, sizes_of([1, before, shape[axis], after], x))
+        x = reshape(rebuild(node, reshape(x, [1, before, length, after]), None, *operands, axes=None)[0], shape, x)
     return x
 
 
@@ -97,7 +116,7 @@ def resize_by_expand(node: Node, x: Value) -> Value | None:
         before, length, after = around(x.shape, axis)
         shape = with_length(x.shape, axis, node.output.shape[axis])
         rows = reshape(x, [before * length, 1, after])
-        x = reshape(expand(rows, [before * length, shape[axis] // length, after]), shape)
+        x = reshape(expand(rows, [before * length, shape[axis] // length, after]), shape, x)
     return x
 
 
@@ -134,7 +153,7 @@ def _resampled(node: Node, combine: Callable[[Value, int, Array, Array], Value])
     require(method != "tf_crop_and_resize" or not node["antialias"], "it both crops and antialiases")
     inside = np.ones([1] * x.rank, bool)
     for axis in resize_factors(node):
-        indices, weights = _taps(node, axis)
+        indices, weights = _taps(_with_fixed_sizes(node, axis), axis)
         x = combine(x, axis, indices, weights)
         inside = inside & weights.any(axis=1).reshape(lying_along(axis, x.rank))
     return x if inside.all() or outside == 0 else x + np.where(inside, 0, outside)

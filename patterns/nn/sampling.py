@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter import Node, Value, op, require, rule
-from rewriter.authoring import entries_of, product, require_constant_size
+from rewriter import Array, Node, Value, op, require, rule
+from rewriter.authoring import Size, entries_of, is_static, product, require_constant_size
 
-from ..shared.axes import move_axis, narrow, reshape, transpose
-from ..shared.lengths import length_of, positions_along
+from ..shared.axes import as_result, expand, lying_along, move_axis, narrow, reshape, transpose
+from ..shared.lengths import at_least, length_of, positions_along
 from ..shared.numbers import as_float, cast, one_hot, polynomial, require_float32
 
 _MAX_PLACES = 2**31 - 1  # Indices are int32.
@@ -123,7 +123,8 @@ def _weights(column: Value, length: int, mode: str, padding: str, at_corners: bo
     return reduce(op.Add, [hot * weight if weight else hot for hot, weight in terms])
 
 
-def _require_few(partial_sums: int) -> None:
+def _require_few(count: Size) -> None:
+    partial_sums = at_least(count)
     require(partial_sums <= _MAX_SUMS, f"its {partial_sums:,} partial sums are past the limit of {_MAX_SUMS:,}")
 
 
@@ -132,16 +133,16 @@ def grid_sample_by_weights(node: Node, x: Value, grid: Value, mode: str, padding
     """A sample of an image is a weighted sum along each row, and then one of the rows. It needs no Gather."""
     require_float32(x, grid)
     require(x.rank == 4 and not grid.is_constant)
-    (batch, channels, height, width), count = x.sizes, int(product(grid.sizes[1:3]))
-    _require_few(batch * count * max(channels * height, width))
+    (batch, channels), (height, width), count = x.shape[:2], map(int, x.shape[2:]), product(grid.shape[1:3])
+    _require_few(batch * count * max(at_least(channels) * height, width))
     down, across = (
         _weights(reshape(coordinate, [batch * count, 1]), length, mode, padding, bool(at_corners))
         for coordinate, length in zip(_coordinates(x, grid, at_corners), (height, width), strict=True)
     )
     columns = reshape(move_axis(x, 3, 1), [batch, width, channels * height])
-    rows = reshape(reshape(across, [batch, count, width]) @ columns, [batch * count, channels, height])
-    samples = reshape(rows @ reshape(down, [batch * count, height, 1]), [batch, count, channels])
-    return reshape(move_axis(samples, 2, 1), node.output.shape)
+    rows = reshape(reshape(across, [batch, count, width], grid) @ columns, [batch * count, channels, height])
+    samples = reshape(rows @ reshape(down, [batch * count, height, 1]), [batch, count, channels], grid)
+    return as_result(move_axis(samples, 2, 1), node)
 
 
 @rule("AffineGrid(theta, size, align_corners=at_corners)")
@@ -184,13 +185,14 @@ def roi_align_by_sampling(node: Node, x: Value, images: Value, ratio: int) -> Va
 @rule("RoiAlign(x, _, images, sampling_ratio=ratio, **_)")
 def roi_align_by_weights(node: Node, x: Value, images: Value, ratio: int) -> Value:
     """Each box's result is the image between two matrices, which sample and average its rows and its columns."""
-    (batch, channels, height, width), (boxes, _, rows, columns) = x.sizes, node.output.sizes
-    _require_few(boxes * rows * max(channels * width, batch * height))
+    (batch, height, width), (rows, columns) = map(int, (x.shape[0], *x.shape[2:])), map(int, node.output.shape[2:])
+    boxes, channels = node.inputs[1].shape[0], x.shape[1]
+    _require_few(boxes * rows * max(at_least(channels) * width, batch * height))
 
     def averaged(coordinate: Value, counts: Value, length: int) -> Value:
-        column = [coordinate.size, 1]
+        column = [product(coordinate.shape), 1]
         weights = _weights(reshape(coordinate, column), length, "linear", "border") * reshape(counts, column)
-        return op.ReduceMean(reshape(weights, [boxes, coordinate.sizes[1] // ratio, ratio, length]), [2], keepdims=0)
+        return op.ReduceMean(reshape(weights, [boxes, coordinate.shape[1] // ratio, ratio, length]), [2], keepdims=0)
 
     down, across = (averaged(*pair, length) for pair, length in zip(_spread_over(node), (height, width), strict=True))
     if batch > 1:
@@ -199,6 +201,14 @@ def roi_align_by_weights(node: Node, x: Value, images: Value, ratio: int) -> Val
     lines = reshape(transpose(x, [0, 2, 1, 3]), [batch * height, channels * width])
     strips = reshape(reshape(down, [boxes * rows, batch * height]) @ lines, [boxes, rows * channels, width])
     return transpose(reshape(strips @ move_axis(across, 1, 2), [boxes, rows, channels, columns]), [0, 2, 1, 3])
+
+
+def _places_along(image: Value, axis: int) -> Value | Array:
+    """For each pixel in turn, its place along a spatial axis."""
+    if is_static(shape := image.shape[2:]):
+        return np.asarray(np.indices([*map(int, shape)])[axis].ravel())
+    line = reshape(as_float(positions_along(image, 2 + axis)), lying_along(axis, len(shape), shape[axis]))
+    return reshape(expand(line, shape, image), [product(shape)])
 
 
 @rule(
@@ -219,18 +229,18 @@ def deform_conv_by_sampling(
 ) -> Value:
     """DeformConv samples x for each element of its kernel, and is then a Conv of size 1. Up to 2^29 samples."""
     require_float32(x)
-    (batch, channels, *image), kernel, places = x.shape, weights.sizes[2:], [*map(int, offsets.shape[2:])]
-    axes, taps, count = len(kernel), int(product(kernel)), int(product(places))
-    samples = (batch if isinstance(batch, int) else 1) * int(channels) * taps * count
+    (batch, channels, *image), kernel, places = x.shape, weights.sizes[2:], offsets.shape[2:]
+    axes, taps, count = len(kernel), int(product(kernel)), product(places)
+    samples = at_least(batch * channels * taps * count)
     require(samples <= _MAX_COLUMNS, f"its {samples:,} samples are past the limit of {_MAX_COLUMNS:,}")
-    require_constant_size(taps * count * axes * 4)
+    require_constant_size(taps * at_least(count) * axes * 4)
     shifts, coordinates = reshape(offsets, [batch * parts, taps, axes, count]), []
-    for axis, (tap, place) in enumerate(zip(np.indices(kernel), np.indices(places), strict=True)):
-        start = place.ravel() * (strides[axis] if strides else 1) - (pads[axis] if pads else 0)
-        undeformed = tap.reshape(-1, 1) * (dilations[axis] if dilations else 1) + start
+    for axis, tap in enumerate(np.indices(kernel)):
+        start = _places_along(offsets, axis) * (strides[axis] if strides else 1) - (pads[axis] if pads else 0)
+        undeformed = start + tap.reshape(-1, 1) * (dilations[axis] if dilations else 1)
         coordinates.append(op.Gather(shifts, np.array(axis), axis=2) + undeformed)
     images = reshape(x, [batch * parts, channels // parts, *image])
     columns = _sampled(images, _column(positions_along(images, 0), 3), coordinates, "linear", "zeros")
     columns = columns * reshape(mask, [batch * parts, 1, taps, count]) if mask else columns
     dense = reshape(weights, [weights.shape[0], weights.shape[1] * taps, *[1] * axes])
-    return op.Conv(reshape(columns, [batch, channels * taps, *places]), dense, bias, group=groups)
+    return op.Conv(reshape(columns, [batch, channels * taps, *places], offsets), dense, bias, group=groups)

@@ -42,7 +42,10 @@ def crop_unread_tail(node: Node, x: Value) -> Sequence[Value] | None:
     before, after = padding(node)
     kept, cropped = [], x
     for axis, (span, stride, start) in enumerate(zip(spans(node), node["strides"], before, strict=True), 2):
-        length, reach = int(x.shape[axis]), (int(node.output.shape[axis]) - 1) * stride + span - start
+        if not isinstance(length := x.shape[axis], int):
+            kept.append(after[axis - 2])
+            continue
+        reach = (int(node.output.shape[axis]) - 1) * stride + span - start
         require(reach > 0, "its windows lie wholly in the padding")
         kept.append(max(reach - length, 0))
         cropped = narrow(cropped, axis, 0, reach) if reach < length else cropped

@@ -16,7 +16,7 @@ from rewriter.authoring import (
     value_range,
 )
 
-from .axes import at_run_time, expand, lying_along
+from .axes import at_run_time, expand, lying_along, padded_shape
 
 LARGEST = float(np.finfo(np.float32).max)
 # Fitted by reweighted least squares. The tanh of this odd polynomial is within 6e-8 of erf everywhere.
@@ -170,8 +170,9 @@ def truncated(x: Value) -> Value:
 
 def true_quotient(a: Value, b: Value) -> Value:
     """a / b by a real division. Backends multiply by a constant's reciprocal, after which 41 / 41 < 1."""
-    shape = np.broadcast_shapes(a.sizes, b.sizes)
-    return at_run_time(expand(a, shape), b) / at_run_time(expand(b, shape), a)
+    rank = max(a.rank, b.rank)
+    shape = [own if other == 1 else other for own, other in zip(*(padded_shape(x, rank) for x in (a, b)), strict=True)]
+    return at_run_time(expand(a, shape, b), b) / at_run_time(expand(b, shape, a), a)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

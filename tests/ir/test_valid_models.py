@@ -112,10 +112,11 @@ def test_a_pool_whose_last_window_is_too_long_or_is_dropped(image, window, op, t
     assert_fitted(model, target, opencv)
 
 
-def test_a_dropped_window_beside_a_free_axis_needs_opset_22():
+def test_a_dropped_window_beside_a_free_axis_needs_opset_22_or_a_pad():
     pool = "MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>"
     model = parse(f"(float[1,2,h,3] x) => (float[?,?,?,?] y) {{ y = {pool}(x) }}", 13)
     assert_equivalent(model, rewrite(model, opset=22))
+    assert_equivalent(model, rewrite(model, opset=12))
     with pytest.raises(UnsupportedModelError, match="--dim h=N") as refusal:
-        rewrite(model, opset=12)
+        rewrite(model, opset=12, disable=["pad_before_max_pool", "pad_max_pool_by_its_edge"])
     assert "`ceil_mode` gives another shape" in refusal.value.blockers[1].reason
