@@ -118,8 +118,9 @@ def sum_in_blocks(node: Node, x: Value) -> Value:
 @rule("ReduceMean(x, *_, **_)", exactness="exact")
 def mean_by_division(node: Node, x: Value) -> Value:
     """The mean is the sum over the count. For one whose last bit counts, where a reciprocal would change that."""
-    require(must_be_exact(node.output) and not target_precision().is_narrow)
-    return op.ReduceSum(x, _axes(node), keepdims=node["keepdims"]) / _count(node)
+    count = summed_length(node) or 0
+    require(count and must_be_exact(node.output) and not target_precision().is_narrow)
+    return op.ReduceSum(x, _axes(node), keepdims=node["keepdims"]) / count
 
 
 @rule("(MaxPool | ReduceMax)(x, *_, **_)", exactness="exact")

@@ -109,7 +109,7 @@ def pad_before_average_pool(node: Node, counts_padding: int) -> Value | None:
     if not any(_overhang(node)) and (counts_padding or not any(node["pads"])):
         return result
     if not is_static(node.inputs[0].shape[2:]):
-        return result / _measured_shares(node)
+        return result * op.Reciprocal(_measured_shares(node))
     shares = _shares_counted(node)
     return result * np.divide(1, shares, out=np.zeros_like(shares), where=shares > 0)
 

@@ -46,7 +46,8 @@ def _reflected(place: Value, length: Value, at_corners: bool) -> Value:
     """Mirrored about the outer elements, or else about their outer edges, as often as it takes."""
     span, margin = (op.Max(length - 1, 1), 0.0) if at_corners else (length, 0.5)
     from_mirror = place + margin
-    phase = from_mirror - op.Floor(from_mirror / (span * 2)) * (span * 2)
+    periods = from_mirror / (span * 2) if span.is_constant else from_mirror * op.Reciprocal(span * 2)
+    phase = from_mirror - op.Floor(periods) * (span * 2)
     return span - margin - op.Abs(phase - span)
 
 

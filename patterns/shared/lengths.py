@@ -1,4 +1,7 @@
-"""Lengths as tensors: constants where they are fixed, and measured at run time where they are free."""
+"""Lengths as tensors: constants where they are fixed, and measured at run time where they are free.
+
+Nothing is divided by a measured length, since a converter may work out a divisor once, with 1 for what is free.
+"""
 
 from collections.abc import Iterable
 

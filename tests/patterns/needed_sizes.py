@@ -161,6 +161,7 @@ NEEDS = {
     "instance_norm_of_one_image": Need("it has a scale for each channel of each image", of_input(0, 2)),
     "long_integer_matmul_in_floats": Need("only a sum of known length is known to fit", of_input(-1)),
     "matmul_to_convolution": Need("it lays a known number of rows out as an image", of_input(0)),
+    "mean_by_division": Need("MNN divides by 1 in the place of a measured length", reduced),
     "pad_by_gather": Need("it lists each index of a padded axis; `pad_by_slices` does not", changed),
     "reduce_by_matmul": Need("its vector of ones is as long as the sum, which must be short", reduced),
     "reduce_product_by_halving": Need("its number of steps grows with the axis", reduced),
