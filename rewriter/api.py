@@ -235,7 +235,7 @@ def _names(names: Sequence[str]) -> list[str]:
 
 
 def run(
-    manifest: ModelSource,
+    manifest: ModelSource | Split,
     inputs: FeedSource,
     *,
     on: str | os.PathLike[str] | None = None,

@@ -14,13 +14,14 @@ from typing import Any
 from ..engine.attempt import attempt
 from ..engine.checking import find_blockers
 from ..engine.request import Request
+from ..ir.free_sizes import dimension_names
 from ..ir.model import FixedInputs
 from ..protos.data_files import DataFiles
 from ..protos.files import ModelFile, data_files_of, file_format, in_real_folder, load, parse, with_unix_line_ends
 from ..protos.renaming import read_renaming
 from ..protos.transaction import Transaction, writing
 from ..protos.weights import all_tensors, is_external, refer, span_of
-from ..support.errors import UnsupportedModelError, UsageError
+from ..support.errors import UnsupportedModelError, UsageError, suggest
 from ..support.reports import CheckReport, RewriteReport
 from ..workflows.blame import blaming
 from ..workflows.checking import check_file
@@ -35,6 +36,8 @@ def _read(file: ModelFile, options: dict[str, Any]) -> tuple[ModelFile, Request,
         raise UsageError(
             f"{file.label} has no target: pass --target, or set it under [tool.rewriter] in pyproject.toml"
         )
+    names = dimension_names(file.proto)  # A hook's arguments are for many models, and for their results too.
+    options["dims"] = {name: size for name, size in options["dims"].items() if name in names or suggest(name, names)}
     renamed = read_renaming(file.proto.graph, options.pop("rename"))
     return *read_request(file, **options), renamed
 

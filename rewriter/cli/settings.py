@@ -49,6 +49,7 @@ class Settings:
     def options_for(self, file: ModelFile, given: Mapping[str, Any], path: Path | None = None) -> dict[str, Any]:
         """The settings for the file, or for one at `path`, under what is `given`. Only a split is given `cores`."""
         options = _concerning(file.proto, self.written_for(path or file.path or Path()), is_split="cores" in given)
+        _yield_sizes(file.proto, options, given)
         for key, value in given.items():
             if isinstance(value, dict) and "" not in (*value, *options.get(key, ())):
                 value = {**options.get(key, {}), **value}
@@ -96,13 +97,24 @@ class Settings:
         return None
 
 
+def _yield_sizes(proto: onnx.ModelProto, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """A size that is given wins over the settings, even where those say it the other way."""
+    for name, tensor in (fed := fed_inputs(proto)).items():
+        dims, names = {dim.dim_param for dim in tensor.shape.dim}, {name, *[""] * (len(fed) == 1)}
+        if names & set(given.get("input_shapes") or ()):
+            options["dims"] = {dim: size for dim, size in options["dims"].items() if dim not in dims}
+        for key in names & set(options["input_shapes"]) if dims & set(given.get("dims") or ()) else ():
+            pairs = zip(tensor.shape.dim, options["input_shapes"].pop(key), strict=False)
+            options["dims"] |= {dim.dim_param: size for dim, size in pairs if dim.dim_param}
+
+
 def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any], is_split: bool) -> dict[str, Any]:
     """Settings cover many models, so the inputs and outputs that this one lacks, or has fixed, are left out."""
     fed, outputs = fed_inputs(proto), [value.name for value in proto.graph.output]
     free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
     inner = [name for node in proto.graph.node for name in node.output] if is_split else []
     declared = [dim.dim_param for x in proto.graph.value_info if is_split for dim in x.type.tensor_type.shape.dim]
-    unnamed = [""] * (len(images_of(proto)) == 1)
+    unnamed = [""] * bool(images_of(proto))
     concerned = {
         "input_shapes": [*free, *[""] * bool(free), *inner],
         "input_values": [*fed, *[""] * bool(fed)],
@@ -166,7 +178,7 @@ def _options(table: Table) -> dict[str, Any]:
         "output": _template(table),
         "input_shapes": _by_input(table, "input-shape", read_shapes, lambda s: read_sizes(str(s))),
         "input_values": _by_input(table, "input-value", read_values, lambda value: value),
-        "dims": _by_input(table, "dim", read_dims, lambda size: read_dims([f"size={size}"])["size"]),
+        "dims": _by_input(table, "dim", read_dims, lambda size: read_dims([f"NAME={size}"])["NAME"]),
         "cores": table.number("cores", 1),
         "input_type": _by_input(table, "input-type", by_input(read_type), read_type),
         "input_layout": _by_input(table, "input-layout", by_input(read_layout), read_layout),
@@ -188,7 +200,7 @@ def _numbers(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def _names_or_truth(texts: Iterable[str]) -> dict[str, Any]:
-    return read_flagged("" if text.lower() == "true" else text for text in texts if text.lower() != "false")
+    return read_flagged("" if x.lower() in ("true", "yes") else x for x in texts if x.lower() not in ("false", "no"))
 
 
 def _share(table: Table, key: str) -> float | None:

@@ -42,8 +42,8 @@ def _joined(
 ) -> list[str]:
     left, notes = causes[shown:], len(blocks) - max(shown, len(causes))
     nodes, wrong = sum(len(cause.blockers) for cause in left), sum(cause.first.effect == WRONG for cause in left)
-    more = [f"{len(left)} more causes in {nodes:,} nodes, {wrong or 'none'} of them silently wrong"] * bool(left)
-    more += [f"{notes} {'note' if notes == 1 else 'notes'}"] * bool(notes)
+    said = f"{len(left)} more cause{'s' * (len(left) > 1)} in {nodes:,} nodes, {wrong or 'none'} of them silently wrong"
+    more = [said] * bool(left) + [f"{notes} note{'s' * (notes > 1)}"] * bool(notes)
     closing = [f"--verbose shows {', and '.join(more)}."] if more else []
     causes_shown, notes_shown = blocks[: min(shown, len(causes))], blocks[len(causes) : shown]
     return [line for block in (head, *causes_shown, tail, *notes_shown, closing) for line in block]
@@ -93,7 +93,8 @@ def _cause(cause: Cause, verbose: bool) -> Iterator[str]:
         reason = reason.partition(" when ")[0].partition(", unless ")[0].rstrip(".") + " in some forms."
     yield f"{cause.subject(1)} [{first.effect}{evidence}]: {reason}"
     cure = f"`rewrite` mends this{' by ' * bool(rules)}{', '.join(rules[: None if verbose else 2])}."
-    yield f"    {f'Here {first.detail}. ' * bool(first.detail)}{cure if first.mendable else first.advice}"
+    said = f"{f'Here {first.detail}. ' * bool(first.detail)}{cure if first.mendable else first.advice}"
+    yield from [f"    {said}".rstrip()] * bool(said)
     for other in cause.blockers[1:] if verbose else ():
         yield f"    {other.op} {other.node!r}{f': {other.detail}' * bool(other.detail)}"
 

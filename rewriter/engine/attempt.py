@@ -182,6 +182,7 @@ def _stamp(proto: onnx.ModelProto) -> tuple[int | None, int]:
 
 def _advised(blocker: Blocker, advice: Mapping[tuple[str, str], str]) -> Blocker:
     why = advice.get((blocker.origin, blocker.output))
+    why = why and why.removesuffix(f". {blocker.reason.rstrip('.')}")  # Its replacement is past the same limit.
     cause = f"No rule mends it here: {why}." if why and not why.startswith(CIRCLE) else "No rule mends it."
     return replace(blocker, advice=blocker.advice or cause + LAST_RESORT)
 

@@ -6,7 +6,7 @@ from ..protos.files import ModelFile
 from .attempt import Outcome
 from .concessions import attempts
 from .hints import with_hints
-from .provenance import at_source
+from .provenance import at_inputs, at_source
 from .request import Request
 
 
@@ -17,4 +17,6 @@ def fit(file: ModelFile, request: Request) -> Outcome:
     if outcome.job.gives_up and outcome.job.is_lost:
         *_, outcome = attempts(file, request)
     outcome.blockers = at_source(with_hints(file, request, outcome), file.proto)
+    if file.original:
+        outcome.blockers = at_inputs(outcome.blockers, file.proto, file.original)
     return outcome

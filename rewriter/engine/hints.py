@@ -125,8 +125,12 @@ def _other_input_types(file: ModelFile, request: Request, outcome: Outcome) -> I
         proto = converted(file.proto, dict.fromkeys(names, Conversion("float32")))
         if _fits(replace(file, proto=proto, original=file.original or file.proto), request):
             words = [word for name in names for word in ("--input-type", f"{name}:" * (len(inputs) > 1) + "float32")]
-            advice = f"With {command_line(words)}, the same numbers are fed as floats."
-            yield hint("input_types", "The target cannot compute on the type of an input.", advice, command_line(words))
+            options = command_line(words)
+            advice = (
+                f"With {options}{' in place of that type' * bool(file.original)}, the same numbers are fed as floats."
+            )
+            reason = "The target cannot compute on the type of an input."
+            yield hint("input_types", reason, advice, "" if file.original else options)
 
 
 def _approximations(file: ModelFile, request: Request, outcome: Outcome) -> Iterator[Blocker]:

@@ -9,9 +9,10 @@ from dataclasses import replace
 import onnx
 
 from ..ir.model import read_graph
-from ..protos.scopes import all_nodes, first_output, label, qualified_name
+from ..protos.scopes import all_nodes, fed_inputs, first_output, label, qualified_name
 from ..support.reports import FOLDING, Blocker, Change
 from .job import Job
+from .retyping import RETYPINGS
 
 RESPELLING, AMENDING = "respell_for_opset", "repair_export"  # What changes nodes, and is no rule.
 
@@ -75,7 +76,7 @@ def with_rules(blockers: Iterable[Blocker], job: Job) -> list[Blocker]:
         if origin in of_shapes and origin not in left:
             return FOLDING
         if origin in left and origin not in job.history:
-            return job.prelude
+            return job.prelude if job.prelude in RETYPINGS else ""
         return next(iter(job.history.get(origin) or job.history.get(_heir(job, origin)) or [FOLDING]))
 
     return [replace(blocker, mendable=True, rule=blocker.origin and rule(blocker.origin)) for blocker in blockers]
@@ -94,3 +95,17 @@ def at_source(blockers: Iterable[Blocker], source: onnx.ModelProto) -> list[Bloc
             blocker = replace(blocker, node=label(node), op=op, output=blocker.origin, reason=reason, detail=detail)
         traced.append(blocker)
     return list(dict.fromkeys(traced))
+
+
+def at_inputs(blockers: Iterable[Blocker], converted: onnx.ModelProto, original: onnx.ModelProto) -> list[Blocker]:
+    """A blocker of a step that converts an input is laid on that input."""
+    inputs, steps = {name: name for name in fed_inputs(converted)}, dict[str, str]()
+    for node in converted.graph.node[: len(converted.graph.node) - len(original.graph.node)]:
+        if source := inputs.get(node.input[0] if node.input else ""):
+            inputs[node.output[0]] = steps[label(node)] = source
+    return [
+        replace(x, node=steps[x.node], op="input", reason=f"Its conversion needs {x.op}. {x.reason}")
+        if x.node in steps
+        else x
+        for x in blockers
+    ]

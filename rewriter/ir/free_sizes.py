@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import permutations
@@ -43,8 +44,14 @@ def _equal_sizes(model: Model) -> Iterator[tuple[Size, Size]]:
     """By the names of the outputs' dimensions, and by what the graph adds or joins."""
     known = dict(_named_sizes(model))
     for declared, value in zip(model.source.graph.output, model.graph.outputs, strict=True):
-        pairs = zip(declared.type.tensor_type.shape.dim, value.known_shape or (), strict=False)
-        yield from ((known[dim.dim_param], size) for dim, size in pairs if dim.dim_param in known)
+        for dim, size in zip(declared.type.tensor_type.shape.dim, value.known_shape or (), strict=False):
+            # Exporters also give an output's axis the name of the one that it was made from.
+            if dim.dim_param in known and not re.search(rf"\b{re.escape(dim.dim_param)}\b", str(size)):
+                yield known[dim.dim_param], size
+    yield from _joined_sizes(model)
+
+
+def _joined_sizes(model: Model) -> Iterator[tuple[Size, Size]]:
     for node in model.graph:
         shapes = [value.known_shape or () for value in node.inputs]
         for a, b in permutations(shapes, 2) if node.op in BROADCASTING else ():
@@ -91,8 +98,9 @@ def implied_sizes(proto: onnx.ModelProto, fixed: FixedInputs, sizes: Mapping[str
     free = Model(proto, replace(fixed, weights=True))
     equations = [(a, b) for a, b in dict.fromkeys(_equal_sizes(free)) if a != b]
     known: dict[Size, int] = {Dim.named(name): size for name, size in sizes.items()}
-    for size, formula in formulas(free).items():
-        if size in known and isinstance(found := formula.at(known), int) and found != known[size]:
+    for size, formula in _joined_sizes(free):
+        found = formula.at(known) if isinstance(formula, Dim) and len(formula.terms) > 1 else None
+        if isinstance(found, int) and known.get(size, 1) not in (1, found):
             raise UsageError(f"{str(size)!r} is {formula} in this model, so it is {found} and not {known[size]}")
     already, implied = _solutions(free, equations), dict[str, int]()
     while set(dimension_names(proto)) - {*sizes, *implied}:
@@ -112,7 +120,9 @@ def _solutions(model: Model, equations: list[tuple[Size, Size]]) -> dict[str, in
     for a, b in equations:
         terms = dict(difference.terms) if isinstance(difference := a - b, Dim) else {}
         offset = terms.pop((), 0)
-        for symbols, count in terms.items() if len(terms) == 1 and offset else ():
+        for symbols, count in (
+            terms.items() if len(terms) == 1 and (offset or isinstance(a, int) != isinstance(b, int)) else ()
+        ):
             if len(symbols) == 1 and symbols[0] in names and offset % count == 0:
                 found.setdefault(symbols[0], -offset // count)
     return found

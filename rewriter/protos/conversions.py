@@ -23,6 +23,9 @@ from .versions import FIRST_IR_WITH_DEFAULTS
 CHANNELS_FIRST, CHANNELS_LAST = LAYOUTS = ("nchw", "nhwc")
 MAX_CHANNELS = 4  # Of a frame.
 
+_KEEP_AXES = frozenset(
+    "Add BatchNormalization Cast Clip DequantizeLinear Div Identity Mul Pad QuantizeLinear Sub".split()
+)
 # A line of the input's doc_string, which stays with it under any name and in any part of a split.
 _STAMP = "rewriter converted this input: "
 
@@ -58,23 +61,55 @@ def integers_in(declared: onnx.ValueInfoProto) -> np.dtype[Any] | None:
     return next((dtype for _, dtype in _stamps(declared)[-1:] if dtype.kind in "iub"), None)
 
 
-def channel_axis(declared: onnx.ValueInfoProto) -> int:
-    """Channels come before height and width, unless only the last axis is short enough to hold them."""
+def stated_layout(declared: onnx.ValueInfoProto) -> str:
+    return next((each.layout for each in reversed(conversions_of(declared)) if each.layout), "")
+
+
+def axis_in(layout: str, rank: int) -> int:
+    return rank - (1 if layout == CHANNELS_LAST else 3)
+
+
+def channel_axis(graph: onnx.GraphProto, declared: onnx.ValueInfoProto) -> int | None:
+    """By an earlier conversion, by the first Conv, or else by which axis is short enough. None if nothing tells."""
     sizes = [dim.dim_value for dim in declared.type.tensor_type.shape.dim]
-    if len(sizes) not in (3, 4):
-        return min(len(sizes) - 1, 1)
-    is_first, is_last = (0 < sizes[axis] <= MAX_CHANNELS for axis in (-3, -1))
-    return len(sizes) - (1 if is_last and not is_first else 3)
+    if layout := stated_layout(declared):
+        return axis_in(layout, len(sizes))
+    if (axis := _axis_at_a_conv(graph, declared.name, len(sizes))) is not None or len(sizes) not in (3, 4):
+        return 1 if len(sizes) == 2 else axis
+    least = 1 if len(sizes) == 4 else 3  # With three axes, a short one may as well be a batch.
+    axes = (axis_in(layout, len(sizes)) for layout in LAYOUTS)
+    return next((axis for axis in axes if least <= sizes[axis] <= MAX_CHANNELS), None)
 
 
-def new_order(declared: onnx.ValueInfoProto, conversion: Conversion) -> list[int]:
+def _axis_at_a_conv(graph: onnx.GraphProto, name: str, rank: int) -> int | None:
+    orders = {name: list(range(rank))}  # For each tensor, the axes of the input that it has.
+    for node in graph.node:
+        if (order := next((orders[x] for x in node.input[:2] if x in orders), None)) is None:
+            continue
+        if node.op_type == "Conv" and node.input[0] in orders and len(order) > 1:
+            return order[1]
+        perm = next((list(attribute.ints) for attribute in node.attribute if attribute.name == "perm"), [])
+        if node.op_type == "Transpose" and sorted(perm) == list(range(len(order))):
+            orders[node.output[0]] = [order[axis] for axis in perm]
+        elif node.op_type in _KEEP_AXES and rank > 3:  # With fewer, a constant may broadcast it to more.
+            orders[node.output[0]] = order
+    return None
+
+
+def _channels(graph: onnx.GraphProto, declared: onnx.ValueInfoProto) -> tuple[int, int]:
+    """Their axis, and their number or 0."""
+    if (axis := channel_axis(graph, declared)) is None:
+        raise UsageError(f"neither its shape nor a Conv tells which axis of {declared.name!r} holds the channels")
+    return axis, max(declared.type.tensor_type.shape.dim[axis].dim_value, 0)
+
+
+def _new_order(graph: onnx.GraphProto, declared: onnx.ValueInfoProto, layout: str) -> list[int]:
     """For each axis of the new input, the old input's."""
     order = list(range(rank := len(declared.type.tensor_type.shape.dim)))
-    if conversion.layout:
-        if rank not in (3, 4):
-            raise UsageError(f"{declared.name!r} has {rank} axes, so it is no image, and has no layout")
-        channels = order.pop(channel_axis(declared))
-        order.insert(rank - (1 if conversion.layout == CHANNELS_LAST else 3), channels)
+    if layout:
+        if rank not in (3, 4) or (axis := _channels(graph, declared)[0]) not in (rank - 3, rank - 1):
+            raise UsageError(f"{declared.name!r} is no image, so it has no layout")
+        order.insert(axis_in(layout, rank), order.pop(axis))
     return order
 
 
@@ -101,17 +136,26 @@ def _convert(proto: onnx.ModelProto, declared: onnx.ValueInfoProto, conversion: 
     graph, name, tensor = proto.graph, declared.name, declared.type.tensor_type
     if not tensor.elem_type or (old := numpy_type(tensor.elem_type)).kind not in "fiub":
         raise UsageError(f"the input {name!r} is not a tensor of numbers")
-    new, order, axis = np.dtype(conversion.type or old), new_order(declared, conversion), channel_axis(declared)
+    new, order = np.dtype(conversion.type or old), _new_order(graph, declared, conversion.layout)
     steps: list[tuple[str, Any, dict[str, Any]]] = []  # Each operator, with its constant and its attributes.
+    # Backends move floats best, and a pixel may be past what float16 holds until it is scaled.
+    work = new if old.kind != "f" else np.promote_types(old, np.float32) if conversion.mean or conversion.std else old
+    if new != work:
+        steps.append(("Cast", None, {"to": onnx_type(work)}))
     if order != sorted(order):
         steps.append(("Transpose", None, {"perm": np.argsort(order).tolist()}))
     if conversion.reverse_channels:
-        steps.append(("Gather", np.arange(_channels(declared, conversion), dtype=np.int64)[::-1], {"axis": axis}))
+        axis, count = _channels(graph, declared)
+        if not count:
+            raise UsageError(f"it is not known how many channels {name!r} has")
+        steps.append(("Gather", np.arange(count, dtype=np.int64)[::-1], {"axis": axis}))
     for op, numbers, idle in (("Sub", conversion.mean, 0), ("Div", conversion.std, 1)):
         if any(number != idle for number in numbers):
-            steps.append((op, _by_channel(declared, conversion, numbers, old), {}))
-    if new != old:  # Backends move floats best.
-        steps.insert(0 if old.kind == "f" else len(steps), ("Cast", None, {"to": tensor.elem_type}))
+            if old.kind != "f":
+                raise UsageError(f"the model takes {name!r} as {old}, which cannot hold (x - mean) / std")
+            steps.append((op, _by_channel(graph, declared, numbers, work), {}))
+    if work != old:
+        steps.append(("Cast", None, {"to": tensor.elem_type}))
     names, current = Names(graph), name
     if steps:
         rename_values(graph, {name: (inner := names.like(f"{name}/converted"))})
@@ -129,26 +173,18 @@ def _convert(proto: onnx.ModelProto, declared: onnx.ValueInfoProto, conversion: 
     declared.doc_string = f"{declared.doc_string}\n{stamp}".lstrip()
 
 
-def _channels(declared: onnx.ValueInfoProto, conversion: Conversion) -> int:
-    dims = declared.type.tensor_type.shape.dim
-    if (count := dims[channel_axis(declared)].dim_value if dims else 0) > 0:
-        return int(count)
-    if dims and (count := max(len(conversion.mean), len(conversion.std))) > 1:
-        return count
-    raise UsageError(f"it is not known how many channels {declared.name!r} has")
-
-
 def _by_channel(
-    declared: onnx.ValueInfoProto, conversion: Conversion, numbers: tuple[float, ...], dtype: np.dtype[Any]
+    graph: onnx.GraphProto, declared: onnx.ValueInfoProto, numbers: tuple[float, ...], dtype: np.dtype[Any]
 ) -> Any:
-    if dtype.kind != "f":
-        raise UsageError(f"the model takes {declared.name!r} as {dtype}, which cannot hold (x - mean) / std")
-    if len(numbers) not in (1, count := _channels(declared, conversion) if len(numbers) > 1 else 1):
-        raise UsageError(f"{declared.name!r} has {count} channels, and {len(numbers)} numbers were given for them")
-    if len(set(numbers)) == 1:
+    if beyond := [x for x in numbers if x and not float(np.finfo(dtype).tiny) <= abs(x) <= float(np.finfo(dtype).max)]:
+        raise UsageError(f"{dtype} does not hold {beyond[0]:g}")
+    if len(set(numbers)) == 1 and (len(numbers) == 1 or channel_axis(graph, declared) is None):
         return np.array(numbers[0], dtype)
+    axis, count = _channels(graph, declared)
+    if count not in (0, len(numbers)):
+        raise UsageError(f"{declared.name!r} has {count} channels, and {len(numbers)} numbers were given for them")
     rank = len(declared.type.tensor_type.shape.dim)
-    return np.array(numbers, dtype).reshape([-1 if axis == channel_axis(declared) else 1 for axis in range(rank)])
+    return np.array(numbers, dtype).reshape([-1 if place == axis else 1 for place in range(rank)])
 
 
 def _stored(proto: onnx.ModelProto, name: str, data: Any) -> str:

@@ -26,6 +26,8 @@ FeedSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 def read_feed(source: FeedSource, proto: onnx.ModelProto, fixed: FixedInputs, skips_others: bool = False) -> Feed:
     """With `skips_others`, an array that is no input's is no error: a split lacks the inputs that nothing reads."""
+    if not isinstance(source, Mapping | str | os.PathLike):
+        raise UsageError(f"inputs are a mapping by name or an .npz file, not a {type(source).__name__}")
     label = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
     arrays = source if isinstance(source, Mapping) else _read_archive(label)
     needed = [name for name in fed_inputs(proto) if name not in fixed.values]

@@ -116,7 +116,7 @@ class Reference:
 
     def depends_on_input(self, index: int) -> bool:
         """False only if several inputs of one shape were tried, and all gave the same."""
-        first, *others = self._probes
+        first, *others = dict.fromkeys([*self._probes, *self.runs])
         alike = [run for run in others if all(v.shape == first.feed[k].shape for k, v in run.feed.items())]
         return not alike or any(not _is_same(run.outputs[index], first.outputs[index]) for run in alike)
 

@@ -61,6 +61,6 @@ def summary(blockers: Sequence[Blocker]) -> str:
     lines = [f"{cause.subject()}: {cause.first.reason} {cause.first.advice}" for cause in faults[:_MAX_LISTED]]
     if rest := faults[_MAX_LISTED:]:
         operators = ", ".join(dict.fromkeys(blocker.op for cause in rest for blocker in cause.blockers if blocker.node))
-        lines.append(f"And {len(rest)} more causes, in {operators}. `rewriter check --verbose` lists them.")
+        lines.append(f"And {len(rest)} more, in {operators}. `rewriter check --verbose` lists all causes.")
     lines += [f"{cause.first.reason} {cause.first.advice}" for cause in hints]
     return "\n".join(printable(f"  {line}".rstrip()) for line in lines)

@@ -51,7 +51,7 @@ def _setting(value: Any) -> str:
 
 def form_of(value: Value) -> str:
     """Such as `constant float32[3, 3]`."""
-    sizes = ", ".join("?" if "?" in str(size) else str(size) for size in value.known_shape or ())
+    sizes = ", ".join("?" if "?" in str(size) else str(size).replace("+-", "-") for size in value.known_shape or ())
     dtype = "a value" if value.known_dtype is None else value.dtype.name
     return (
         f"{'constant ' * value.is_constant}{dtype}{' of unknown rank' if value.known_shape is None else f'[{sizes}]'}"

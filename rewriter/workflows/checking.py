@@ -21,6 +21,8 @@ from ..support.reports import Blocker, CheckReport, needs_only_sizes
 from .picturing import write_page
 from .refusing import next_command
 
+_ALWAYS_MENDED = ("opset", "ir_version", "irregular")
+
 
 def check_file(file: ModelFile, request: Request, page: Path | None = None) -> CheckReport:
     """The request's options count only for what `rewrite` could mend."""
@@ -40,6 +42,9 @@ def check_file(file: ModelFile, request: Request, page: Path | None = None) -> C
         staying = {each.output for each in placement_in(moved, target).on_cpu} if moved else None
         on_cpu = tuple(replace(x, mendable=staying is not None and x.output not in staying) for x in placed.on_cpu)
         report = CheckReport(target.name, str(target.evidence), True, True, (), notices, on_cpu, placed.share_on_npu)
+    if file.original and report:
+        pending = "That is the file as it is. The conversion of its input is still to be done, by `rewrite` or `fix`."
+        report = replace(report, notices=(*report.notices, pending))
     if outcome and outcome.proto:
         report = replace(report, changes=tuple(changes_in(outcome.job, source, outcome.proto)))
     if is_quantized(source) or target.quantized:
@@ -68,8 +73,10 @@ def _with_cures(blockers: list[Blocker], outcome: Outcome) -> tuple[Blocker, ...
 
     first = outcome.blockers[:1] if needs_only_sizes(outcome.blockers) else []
     lasting = {key(blocker): blocker for blocker in outcome.blockers[len(first) :]}
-    found = [
-        replace(blocker, advice=same.advice) if (same := lasting.pop(key(blocker), None)) else mended
-        for blocker, mended in zip(blockers, with_rules(blockers, outcome.job), strict=True)
-    ]
+    found = []
+    for blocker, mended in zip(blockers, with_rules(blockers, outcome.job), strict=True):
+        same = lasting.pop(key(blocker), None)
+        # An attempt that is stuck on nodes never comes to ask about the inputs and the model as a whole.
+        is_open = outcome.blockers and blocker.op in ("input", "model") and blocker.limit not in _ALWAYS_MENDED
+        found.append(replace(blocker, advice=same.advice) if same else blocker if is_open else mended)
     return (*first, *found, *lasting.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -12,7 +12,17 @@ import onnx
 
 from ..ir.amending import amend
 from ..ir.inputs import find_input
-from ..protos.conversions import LAYOUTS, Conversion, channel_axis, conversions_of, converted, integers_in, new_order
+from ..protos.conversions import (
+    LAYOUTS,
+    MAX_CHANNELS,
+    Conversion,
+    axis_in,
+    channel_axis,
+    conversions_of,
+    converted,
+    integers_in,
+    stated_layout,
+)
 from ..protos.files import ModelFile
 from ..protos.scopes import fed_inputs
 from ..protos.summary import interface_of
@@ -82,7 +92,7 @@ def _flag(keyword: str) -> str:
 
 
 def read_conversions(proto: onnx.ModelProto, **options: Unpack[InputOptions]) -> dict[str, Conversion]:
-    """Leaves out one that the input has just gone through, so that a second run changes nothing."""
+    """Leaves out what an input has gone through already, so that a second run changes nothing."""
     asked: dict[str, dict[str, Any]] = {}
     for keyword, given in options.items():
         if keyword not in _FIELDS:
@@ -96,12 +106,26 @@ def read_conversions(proto: onnx.ModelProto, **options: Unpack[InputOptions]) ->
                     asked.setdefault(_input_meant(proto, name), {})[field] = read(setting)
             except UsageError as error:
                 raise UsageError(f"{_flag(keyword)}: {error}") from None
-    conversions = {name: Conversion(**fields) for name, fields in asked.items()}
-    return {name: new for name, new in conversions.items() if [new] != conversions_of(find_input(proto, name))[-1:]}
+    left = {name: _still_to_do(find_input(proto, name), fields) for name, fields in asked.items()}
+    return {name: Conversion(**fields) for name, fields in left.items() if fields}
+
+
+def _still_to_do(declared: onnx.ValueInfoProto, asked: dict[str, Any]) -> dict[str, Any]:
+    done = {field: x for each in conversions_of(declared) for field, x in asdict(each).items() if x}
+    left = {field: setting for field, setting in asked.items() if setting != done.get(field)}
+    if {"mean", "std"} & left.keys() and {"mean", "std", "reverse_channels"} & done.keys():
+        raise UsageError(f"{declared.name!r} was converted before. For another mean or scale, start from the original")
+    return left
 
 
 def images_of(proto: onnx.ModelProto) -> list[str]:
-    return [name for name, tensor in fed_inputs(proto).items() if len(tensor.shape.dim) == 4]
+    def is_image(declared: onnx.ValueInfoProto) -> bool:
+        dims, axis = declared.type.tensor_type.shape.dim, channel_axis(proto.graph, declared)
+        if axis is None:
+            return False
+        return len(dims) in (3, 4) and axis in (len(dims) - 3, len(dims) - 1) and dims[axis].dim_value <= MAX_CHANNELS
+
+    return [name for name in fed_inputs(proto) if is_image(find_input(proto, name))]
 
 
 def _input_meant(proto: onnx.ModelProto, name: str) -> str:
@@ -125,11 +149,14 @@ def in_new_layout(
 ) -> dict[str, Sequence[Any]]:
     """A shape may be given in either. The channels are the shorter of the two axes that could hold them."""
     moved = dict(shapes)
-    for name, shape in shapes.items() if conversions else ():
+    for name, shape in shapes.items():
         declared = find_input(proto, name)
-        order, axis = new_order(declared, conversions.get(declared.name, Conversion())), channel_axis(declared)
-        if order and np.shape(shape) == (len(order),) and (shape[axis] or 0) <= (shape[order.index(axis)] or math.inf):
-            moved[name] = [shape[old_axis] for old_axis in order]
+        layout = conversions.get(declared.name, Conversion()).layout or stated_layout(declared)
+        if layout and np.shape(shape) in ((3,), (4,)):
+            own, other = (axis_in(each, len(shape)) for each in sorted(LAYOUTS, key=lambda each: each != layout))
+            if (shape[other] or math.inf) < (shape[own] or math.inf):
+                moved[name] = sizes = list(shape)
+                sizes.insert(own, sizes.pop(other))
     return moved
 
 

@@ -37,7 +37,7 @@ def measured_shapes(model: Model, feed: Feed | None, given: Mapping[str, Array] 
     with suppress(RuntimeRefusal, UsageError), on_runtime(proto) as compute:
         if feed is None:
             maker = FeedMaker(model.source, fixed)
-            feeds = (maker.make(shapes, Kind.POSITIVE) for shapes in maker.shapes())
+            feeds = (maker.make(shapes, Kind.POSITIVE) for shapes in sorted(maker.shapes(), key=_batches))
         else:
             feeds = (each for each in [first_sample(feed, fixed) or feed])
         for each in feeds:
@@ -45,6 +45,10 @@ def measured_shapes(model: Model, feed: Feed | None, given: Mapping[str, Array] 
                 shapes = compute(feed_for(proto, each))
                 return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
     return {}
+
+
+def _batches(shapes: Shapes) -> list[int]:
+    return [size for shape in shapes.values() for size in shape[:1]]
 
 
 def load_at(proto: onnx.ModelProto, shapes: Shapes) -> Load:

@@ -18,12 +18,14 @@ from ..support.errors import UsageError
 from ..support.progress import announce
 from ..support.reports import CheckReport, RewriteReport, SplitReport
 
+_OF_OTHER_FILES = (".data", ".json", ".npz", ".py", ".toml")  # A command may read or write those too.
+
 
 def page_path(html: str | os.PathLike[str] | None, file: ModelFile) -> Path | None:
     if html is None:
         return None
-    if (path := Path(html)).resolve() in file.files or path.suffix.lower() in MODEL_SUFFIXES:
-        raise UsageError(f"--html takes the name of a page, and {path} is that of a model or its weights")
+    if (path := Path(html)).resolve() in file.files or path.suffix.lower() in (*MODEL_SUFFIXES, *_OF_OTHER_FILES):
+        raise UsageError(f"--html takes the name of a page, and {path} is that of another kind of file")
     if not path.resolve().parent.is_dir() or path.is_dir():
         raise UsageError(f"--html: no page can be written to {path}")
     return path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -75,7 +75,10 @@ def fit_file(
         raise refusal(file, request, outcome.blockers, offer=split_offer(file, request, outcome))
     if outcome.proto and target and target.is_backend:
         declare_shapes(outcome.job.model.graph, outcome.proto.graph)
-    notices, verification = [*request.notices, *outcome.job.notices, *_withheld(request)], None
+    notices, verification = (
+        [*_with_new_names(request.notices, renamed), *outcome.job.notices, *_withheld(request)],
+        None,
+    )
     untidied = replace(request, disabled=request.disabled | tidying) if (tidying := outcome.job.tidied_by) else None
     if outcome.proto and verify and (reference := reference_for(file, request, outcome.fixed, inputs, notices)):
         try:
@@ -125,6 +128,10 @@ def calibrated(file: ModelFile, request: Request, inputs: FeedSource | None) -> 
 
 def keeps_external_data(file: ModelFile, target: Target | None) -> bool:
     return file.has_external_data and (target is None or target.reads_external_data(file))
+
+
+def _with_new_names(notices: Sequence[str], renamed: Mapping[str, str]) -> list[str]:
+    return [next((x.replace(repr(a), repr(b)) for a, b in renamed.items() if repr(a) in x), x) for x in notices]
 
 
 def _withheld(request: Request) -> list[str]:

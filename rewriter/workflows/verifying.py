@@ -30,7 +30,7 @@ from ..support.reports import Verification, names_a_core
 from .blame import blaming
 from .converting import in_new_layout, with_conversions
 from .splitting.manifest import is_manifest, read_manifest
-from .splitting.running import PartFailure, can_feed, run_parts
+from .splitting.running import OtherSize, PartFailure, can_feed, run_parts
 
 _RANDOM = "The model draws random numbers, and each backend draws others. Set its noise to 0 with --inputs."
 
@@ -85,6 +85,9 @@ def _verify_parts(
     try:
         run_parts(parts, known, backend)
         report = reference.compare_known(list(parts.values()), known)
+    except OtherSize as failure:
+        cure = "Pass --inputs that give that size. `verify CORE --on` compares the core alone with ONNX Runtime."
+        raise UsageError(f"{failure} {cure}") from None
     except PartFailure as failure:
         report = reference.failure(str(failure))
     if report or not backend:

@@ -155,3 +155,57 @@ def test_the_hook_converts_once_and_passes_over_other_models(lines, tmp_path, mo
     assert [run("fix", "m.onnx").exit_code, run("fix", "m.onnx", "other.onnx").exit_code] == [1, 0]
     wanted = output(stem(), ((FRAME[..., ::-1] - [1, 2, 3]) / 2).transpose(0, 3, 1, 2))
     np.testing.assert_allclose(output(onnx.load("m.onnx"), FRAME), wanted, atol=1e-3)
+
+
+def test_an_option_that_is_added_later_does_not_repeat_the_others():
+    first = rewrite(stem(), input_std=255, reverse_channels=True)
+    second = rewrite(
+        first, input_std=255, reverse_channels=True, input_layout="nhwc", input_shapes={"x": (1, 3, 9, 12)}
+    )
+    np.testing.assert_allclose(
+        output(second, FRAME), output(stem(), FRAME[..., ::-1].transpose(0, 3, 1, 2) / 255), atol=1e-5
+    )
+    assert rewrite(second, input_std=255, input_layout="nhwc", input_shapes={"x": (1, 3, 9, 12)}) == second
+    with pytest.raises(UsageError, match="converted before"):
+        rewrite(first, input_std=255, input_mean=128)
+
+
+@pytest.mark.parametrize(
+    ("graph", "axis"),
+    [
+        ("(float[n,3,5] x) => (y) <float[2,3,3] w = {?}> { y = Conv(x, w) }", 1),
+        (
+            "(float[1,3,5,6] x) => (y) <float[2,6,1,1] w = {?}> { t = Transpose<perm = [0, 3, 1, 2]>(x) y = Conv(t, w) }",
+            3,
+        ),
+        ("(float[3,5,6] x) => (y) { y = Neg(x) }", 0),
+    ],
+)
+def test_the_first_conv_or_the_shape_tells_where_the_channels_are(graph, axis):
+    model = parse(graph)
+    shape = [size if isinstance(size, int) else 1 for size in shape_of(model.graph.input[0])]
+    x, mean = np.random.default_rng(0).random(shape, np.float32), np.arange(shape[axis])
+    old = np.flip(x, axis) - mean.reshape([-1 if at == axis else 1 for at in range(len(shape))])
+    np.testing.assert_allclose(
+        output(rewrite(model, reverse_channels=True, input_mean=mean), x), output(model, old), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("shape", ["1,16,16,6", "n,h,w,c", "1,3,16"])
+def test_channels_are_not_guessed(shape):
+    with pytest.raises(UsageError, match="which axis"):
+        rewrite(parse(f"(float[{shape}] x) => (y) {{ y = Neg(x) }}"), reverse_channels=True)
+
+
+def test_pixels_are_scaled_before_they_become_float16():
+    result = rewrite(parse("(float16[1,1,1,2] x) => (y) { y = Relu(x) }"), input_type="uint16", input_std=65535)
+    np.testing.assert_allclose(output(result, np.uint16([[[[65535, 16384]]]])).ravel(), [1, 0.25], 1e-3)
+    with pytest.raises(UsageError, match="does not hold"):
+        rewrite(stem(), input_std=1e-50)
+
+
+def test_a_type_that_the_target_lacks_is_blamed_on_the_input():
+    with pytest.raises(UnsupportedModelError, match="float32 in place of that type") as refusal:
+        rewrite(stem(), "tensorrt-7", input_type="uint8", dims={"h": 8, "w": 8})
+    assert {blocker.node for blocker in refusal.value.blockers} == {"x", ""}
+    assert "still to be done" in check(stem(), "tensorrt-7", input_type="uint8").notices[-1]

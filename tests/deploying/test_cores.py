@@ -46,6 +46,7 @@ def test_there_are_so_many_cores_at_most(cores, roles, tmp_path):
     }
     assert json.loads(manifest.read_text())["format"] == 1 + (cores > 1)
     np.testing.assert_allclose(rewriter.run(manifest, FEED)["y"], rewriter.run(THREE_RUNS, FEED)["y"], 1e-5)
+    np.testing.assert_array_equal(rewriter.run(result, FEED)["y"], rewriter.run(manifest, FEED)["y"])
     assert verify(THREE_RUNS, manifest) and "last" in result.report.nodes[roles.split()[-1]]
 
 
@@ -88,14 +89,17 @@ def test_parts_are_weighed_by_the_sizes_of_a_real_run():
 
 
 def test_split_names_the_tensor_whose_size_keeps_the_vocoder_out(tmp_path):
-    (notice,) = (x for x in split(voice(), "opencv-4.5", feed=speech(PHONEMES)).report.notices if "fits once" in x)
+    (target := tmp_path / "npu.toml").write_text('static-shapes = true\nrefuse = ["RandomNormalLike"]')
+    (notice,) = (x for x in split(voice(), target, feed=speech(PHONEMES)).report.notices if "fits once" in x)
     onnx.save(voice(), path := tmp_path / "voice.onnx")
     option = shlex.split(notice.removesuffix("."))[-2:]
-    assert run("split", path, "-t", "opencv-4.5", *option, "-o", tmp_path).exit_code == 0
+    assert run("split", path, "-t", target, *option, "-o", tmp_path).exit_code == 0
     assert "ConvTranspose" in operators(onnx.load(tmp_path / "voice_core.onnx"))
     assert verify(path, tmp_path / "voice_split.json", inputs=speech(PHONEMES))
     with pytest.raises(UnsupportedModelError, match=f"takes '{LATENT}' in the shape"):
         rewriter.run(tmp_path / "voice_split.json", speech(PHONEMES[:9]))
+    with pytest.raises(UsageError, match="Pass --inputs that give that size"):
+        verify(path, tmp_path / "voice_split.json")
 
 
 def test_a_dimension_at_a_cut_goes_by_its_name_there_or_in_the_model():

@@ -36,6 +36,7 @@ def test_a_dimension_follows_through_a_pool_and_from_a_formula_in_its_name():
         ({"dims": {"sqe": 1}}, "did you mean 'seq'"),
         ({"dims": {"seq": 0}}, "from 1 on"),
         ({"dims": {"seq": 1, "past": 3, "total": 9}}, "it is 4 and not 9"),
+        ({"dims": {"seq": 2, "total": 2}}, "'past' would be 0"),
         ({"dims": {"seq": 5, "total": 3}}, "'past' would be -2"),
         ({"dims": {"seq": 1}, "input_shapes": {"input_ids": (1, 2)}}, "'seq' is 1, and the shape given"),
     ],
@@ -68,3 +69,21 @@ def test_a_size_that_is_fed_is_asked_for_as_a_value():
 def test_sizes_are_not_blamed_alone_for_what_they_would_not_mend():
     with pytest.raises(UnsupportedModelError, match=r"(?s)NonZero.*--dim n=N"):
         rewrite(parse("(float[2,n] x) => (int64[2,?] y) { y = NonZero(x) }"), "opencv-4.5")
+
+
+def test_an_output_may_reuse_the_name_of_the_axis_that_it_is_made_from():
+    model = parse("(float[1,1,h,w] x) => (float[1,1,h,w] y) <float[1,1,3,3] k = {?}> { y = Conv(x, k) }")
+    assert shape_of(rewrite(model, dims={"h": 16}).graph.input[0]) == [1, 1, 16, "w"]
+
+
+def test_the_command_line_wins_over_settings_that_say_it_the_other_way(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse("(float[1,1,h,w] x) => (y) { y = Abs(x) }"), "m.onnx")
+    for setting, option, shape in (
+        ("dims = { h = 8, w = 8 }", "--input-shape=1,1,5,6", [5, 6]),
+        ("input-shape = [1, 1, 8, 8]", "--dim=h=5", [5, 8]),
+    ):
+        (tmp_path / "pyproject.toml").write_text(f"[tool.rewriter]\n{setting}")
+        assert run("rewrite", "m.onnx", option, "-o", "out.onnx").exit_code == 0
+        assert shape_of(onnx.load("out.onnx").graph.input[0])[2:] == shape
+    assert [run("fix", "m.onnx", "-t", "opencv-4.5", "--dim", "h=5").exit_code for _ in range(2)] == [1, 0]

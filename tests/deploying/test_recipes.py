@@ -100,7 +100,7 @@ def test_a_voice_with_its_vocoder_on_opencv(recipe):
     np.savez("sample.npz", **speech(PHONEMES[:20]))
     evaluate = recipe("A voice", "4.14.0", voice=(model := models.voice()))
     np.testing.assert_allclose(evaluate(f"[speak({PHONEMES})]"), original(model, **speech(PHONEMES)), atol=1e-5)
-    assert any("Conv" in operators(onnx.load(path)) for path in Path("parts").glob("voice_core*"))
+    assert {"Conv", "ConvTranspose", "Tanh"} <= set(operators(onnx.load("parts/voice_core.onnx")))
 
 
 def test_a_vocoder_of_fixed_length_is_fed_in_pieces(recipe):

@@ -9,7 +9,7 @@ import onnx
 
 from ...engine.attempt import Outcome, attempt, start
 from ...engine.concessions import attempts
-from ...engine.cuts import WORTH_A_CORE, Load, best_cut, blamed_nodes, cut_at, is_core
+from ...engine.cuts import WORTH_A_CORE, Load, best_cut, blamed_nodes, can_cross, cut_at, is_core
 from ...engine.hints import hint, hints
 from ...engine.pipeline import Pipeline
 from ...engine.provenance import at_source, changes_in, in_sequence
@@ -20,6 +20,7 @@ from ...ir.writing import declare_shapes
 from ...language.rule_set import RuleSet
 from ...protos.files import ModelFile
 from ...running.feeds import Feed
+from ...support.errors import UsageError
 from ...support.programs import command_line
 from ...support.reports import FREE_SIZES, Blocker, Change, names_a_core
 from ..measuring import Shapes, load_at, measured_shapes
@@ -65,6 +66,8 @@ class Planner:
             core = ModelFile(parts["core"])
             advice = hints(core, self._for_a_core(), attempt(core, self._for_a_core(pins)))
             raise refusal(core, self._request, [*blockers, *advice], f"the core of {self._file.label}")
+        if pins and not plan.pinned and any(not x.is_static for x in Model(parts["core"]).inputs):
+            raise UsageError(f"the size of {next(iter(pins))!r} fixes no input of the core, so cut there with --inputs")
         plan.shares = _shares(roles, load_at(model.source, measured_shapes(model, self._feed)))
         return plan
 
@@ -80,11 +83,10 @@ class Planner:
             core = _with_shapes(best) or whole.proto
             return Plan({"core": core}, fixed, in_sequence(whole.changes, changes), best.job.notices)
         whole = self._normalized(whole, best.job.model.source, replace(plain, fixed=best.fixed))
-        model, causes, advice = Model(whole.proto), list(best.blockers), list(hints(trial, plain, best))
-        if pins:
-            causes, advice = self._causes_beside(pins, model, causes), []
+        model, advice = Model(whole.proto), [] if pins else list(hints(trial, plain, best))
+        causes, starts = self._causes(model, best.blockers, pins)
         load = load_at(whole.proto, shapes := measured_shapes(model, self._feed))
-        unfit = {*blamed_nodes(model.graph, causes), *(n for n in model.graph for x in n.outputs if x.name in pins)}
+        unfit = {*blamed_nodes(model.graph, causes), *(n for n in model.graph for x in n.outputs if x.name in starts)}
         while any(map(is_core, (stages := best_cut(model.graph, unfit, cores, load)).values())):
             roles = roles_of(stages)
             plan = Plan(extract(model, roles), fixed, whole.changes, list(best.job.notices), _shares(roles, load))
@@ -100,9 +102,18 @@ class Planner:
         blockers = [*self._pin_hint(model, load, shapes, {}), *self._of_the_source(causes), *advice]
         raise refusal(self._file, self._request, blockers, f"no part of {self._file.label} can be cut out, and it")
 
-    def _causes_beside(self, pins: Pins, model: Model, causes: Sequence[Blocker]) -> list[Blocker]:
-        """What lies behind the pinned tensors is judged on its own, since it may have no free size left."""
-        roles = roles_of(cut_at(model.graph, list(pins), []))
+    def _causes(self, model: Model, found: list[Blocker], pins: Pins) -> tuple[list[Blocker], list[str]]:
+        """What keeps nodes out of the cores, given that there are cuts at the tensors that come with it."""
+        if pins:
+            return self._causes_beside(list(pins), pins, model, found), list(pins)
+        if not ((narrowest := last_bottleneck(model.graph)) and can_cross(narrowest)) or narrowest.is_static:
+            return list(found), []
+        fewer = self._causes_beside([narrowest.name], {}, model, found)
+        return (fewer, [narrowest.name]) if len(fewer) < len(found) else (list(found), [])
+
+    def _causes_beside(self, starts: list[str], pins: Pins, model: Model, causes: Sequence[Blocker]) -> list[Blocker]:
+        """What lies behind those tensors is judged on its own, since free sizes further up may be all that ails it."""
+        roles = roles_of(cut_at(model.graph, starts, []))
         rest, behind = extract(model, roles)["core"], {node.origin for node in roles if roles[node] == "core"}
         request = self._for_a_core(pins_for(rest, read_graph(as_if_pinned(model.source, pins))))
         return [*(x for x in causes if x.origin not in behind), *attempt(ModelFile(rest), request).blockers]

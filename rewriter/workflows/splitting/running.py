@@ -22,27 +22,34 @@ from ...running.reference import run_on_runtime
 from ...support.errors import UnsupportedModelError
 from ...support.reports import names_a_core
 from .manifest import is_manifest, read_manifest
+from .parts import Split
 
 
 class PartFailure(UnsupportedModelError):
     """A part does not run on what it was given."""
 
 
+class OtherSize(PartFailure):
+    """A tensor that was fixed at a cut comes in another size."""
+
+
 def run_source(
-    source: ModelSource,
+    source: ModelSource | Split,
     inputs: FeedSource,
     on: str | os.PathLike[str] | None,
     python: str | os.PathLike[str],
     timeout: float,
 ) -> dict[str, Any]:
     """A plain model is one core."""
-    if is_manifest(source):
+    if isinstance(source, Split):
+        parts, outputs = {role: load(part).proto for role, part in source.parts.items()}, list(source.report.outputs)
+    elif is_manifest(source):
         manifest = read_manifest(Path(str(source)))
         parts, outputs = manifest.load_parts(), manifest.outputs
     else:
         parts = {"core": load(source).proto}
         outputs = [value.name for value in parts["core"].graph.output]
-    known = read_feed(inputs, _interface(list(parts.values())), FixedInputs(), skips_others=is_manifest(source))
+    known = read_feed(inputs, _interface(list(parts.values())), FixedInputs(), skips_others=len(parts) > 1)
     with Backend(on, python, timeout) if on else nullcontext() as backend:
         run_parts(parts, [known], backend)
     return {name: known[name] for name in outputs}
@@ -62,7 +69,8 @@ def run_parts(parts: Mapping[str, onnx.ModelProto], known: Sequence[dict[str, An
     for role, part in parts.items():
         subject = "The model" if len(parts) == 1 else f"The part {role!r}"
         if problem := next(filter(None, (_mismatch(part, values) for values in known)), None):
-            raise PartFailure(f"{subject} {problem}.")
+            is_at_a_cut = role != next(iter(parts)) and all(name in known[0] for name in fed_inputs(part))
+            raise (OtherSize if is_at_a_cut else PartFailure)(f"{subject} {problem}.")
         try:
             if not (backend and names_a_core(role)):
                 run_on_runtime(part, known)
