@@ -141,6 +141,12 @@ def bias_merged_at_each_size(value: Value, reader: Node) -> bool:
     return _is_affine(reader) and any(node.op == "ConvTranspose" for node in _absorbers(value))
 
 
+@limit(Effect.WRONG, _AFFINE, scope=Scope.EDGE, when=has_free_sizes, until="4.2")
+def steps_merged_at_each_size(value: Value, reader: Node) -> bool:
+    """A factor or an offset is merged into a scalar step before it again at each new size that a net is fed."""
+    return _is_affine(reader) and any(map(_is_scalar_step, _absorbers(value)))
+
+
 def _has_large_constant(node: Node) -> bool:
     constant = constant_operand(node) if node.op in ARITHMETIC.split() and _is_affine(node) else None
     return constant is not None and bool(np.abs(constant.data).max() > _LARGE)

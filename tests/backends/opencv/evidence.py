@@ -590,5 +590,9 @@ AT_A_SECOND_SIZE = {
         image("y = ReduceMean<axes = [2, 3]>(x)", shape="1,2,h,w"),
         [(1, 2, 1, 1), (1, 2, 5, 6)],
     ),
+    "steps_merged_at_each_size": (
+        image("m = Mul(x, a) y = Add(m, b)", "float a = {2}, float b = {3}", "1,2,h,w", opset=9),
+        [(1, 2, 3, 4), (1, 2, 5, 6)],
+    ),
     "vector_factor_resized": (image("y = MatMul(x, v)", "float[3] v = {?}", "n,4,3"), [(5, 4, 3), (9000, 4, 3)]),
 }

@@ -1,8 +1,10 @@
 """Random networks that run at any length, each with inputs of several lengths."""
 
 from contextlib import suppress
+from copy import deepcopy
 
 import numpy as np
+from onnx.shape_inference import InferenceError, infer_shapes
 
 from rewriter.drawing.net import Net, Unfit
 from rewriter.drawing.registry import GENERATORS
@@ -62,6 +64,22 @@ def upsample(net):
     net.add("BatchNormalization", y, *(net.constant(net.rng.uniform(0.5, 2, 2), np.float32) for _ in range(4)))
 
 
+def _feed(net, model, shape):
+    """Unfit if a tensor is then empty, on which ONNX Runtime can crash, or if the model does not run."""
+    fixed = deepcopy(model)
+    for dim, size in zip(fixed.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+        dim.dim_value = size
+    try:
+        graph = infer_shapes(fixed, strict_mode=True).graph
+        shapes = [value.type.tensor_type.shape.dim for value in (*graph.value_info, *graph.output)]
+        if any(dim.dim_value < 1 for dims in shapes if len(dims) > 1 for dim in dims):
+            raise Unfit
+        Session(model).run(feed := {model.graph.input[0].name: net.numbers(shape)})
+    except (InferenceError, RuntimeRefusal):
+        raise Unfit from None
+    return feed
+
+
 def _draw(random):
     rank, free = random.choice(LAYOUTS)
     net = Net(random, random.choice([11, 13, 17, 20]), free_axes=free)
@@ -76,19 +94,15 @@ def _draw(random):
         raise Unfit
     if any(not constant.size for constant in net.constants if constant.ndim > 1):
         raise Unfit  # ONNX Runtime lets an empty part of a Concat have any shape.
-    session = Session(case.model)
-    session.run(longer := {x.name: net.numbers([size + 3 * (axis in free) for axis, size in enumerate(x.shape)])})
-    case.feeds.insert(1, longer)
-    # Where a size of 1 leaves a tensor empty, ONNX Runtime can crash.
-    if not any(node.op_type in ("AveragePool", "MaxPool", "Pad", "Slice", "Split") for node in net.nodes):
-        with suppress(RuntimeRefusal):  # Some layers remember a size of 1.
-            feed = {x.name: net.numbers([1 if axis in free else size for axis, size in enumerate(x.shape)])}
-            if all(output.size for output in session.run(feed)):
-                case.feeds.insert(net.between(0, 2), feed)
+    longer = [size + 3 * (axis in free) for axis, size in enumerate(x.shape)]
+    case.feeds.insert(1, _feed(net, case.model, longer))
+    with suppress(Unfit):  # Some layers remember having seen a size of 1.
+        shortest = [1 if axis in free else size for axis, size in enumerate(x.shape)]
+        case.feeds.insert(net.between(0, 2), _feed(net, case.model, shortest))
     return case
 
 
 def free_length_network(random):
     while True:
-        with suppress(Unfit, RuntimeRefusal):
+        with suppress(Unfit):
             return _draw(random)
