@@ -99,11 +99,11 @@ def _contradicts(declared: onnx.TypeProto.Tensor, value: Value) -> bool:
 
 def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs: bool = True) -> Iterator[Blocker]:
     for node in counted("checking", sweep(graph)):
-        if target.folds and node.op != "Constant" and _is_folded(node, graph, target.folds):
+        if target.folds and node.op != "Constant" and try_folding(node, graph, target.folds):
             continue
         if limit := target.refusal(node):
             yield node_blocker(limit, node)
-            _is_folded(node, graph)  # So that its readers are not all blamed for having unknown shapes.
+            try_folding(node, graph)  # So that its readers are not all blamed for having unknown shapes.
             continue
         for value in dict.fromkeys(node.inputs) if with_pairs else ():
             if limit := target.exceeded(Scope.EDGE, value, node):
@@ -112,7 +112,7 @@ def refused_nodes(graph: Graph, target: Target, with_pairs: bool, with_subgraphs
             yield from refused_nodes(read_subgraph(node, attribute), target, with_pairs)
 
 
-def _is_folded(node: Node, graph: Graph, where: Callable[[Node], bool] = always) -> bool:
+def try_folding(node: Node, graph: Graph, where: Callable[[Node], bool] = always) -> bool:
     """Puts constants in its place, if it can."""
     with suppress(Declined):
         if is_foldable(node) and not any(value.is_output for value in node.outputs) and where(node):

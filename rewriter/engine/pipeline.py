@@ -17,7 +17,7 @@ from ..protos.schemas import NEWEST_OPSET
 from ..support.progress import announce
 from ..targets.cost import arithmetic
 from ..targets.target import Scope, Target
-from .checking import refused_nodes
+from .checking import refused_nodes, try_folding
 from .editing import Pass
 from .improving import Improver
 from .job import CHEAPENING, MOVING, Job, Liberty
@@ -75,6 +75,7 @@ class Pipeline:
             job.apply_everywhere(graph, self._tidying if tidies else self._simplifications, keep_legal=True)
             self._run_passes(graph, "share_subexpressions")
             self._legalizer.run(graph)  # Tidying may have left an output to an Identity.
+            self._fold_as_the_backend_does(graph)
             self._run_passes(graph, "separate_neighbours")
             if Liberty.LOWERING_PAIRS in job.liberties and self._legalizer.part_neighbours(graph):
                 self._run_passes(graph, "separate_neighbours")
@@ -103,6 +104,12 @@ class Pipeline:
         if count := sum(self._cheapener.replace_where_cheaper(graph, rules) for rules in self._rivals):
             self._job.applied[CHEAPENING] += count
         return bool(count)
+
+    def _fold_as_the_backend_does(self, graph: Graph) -> None:
+        """A large constant is left for the backend to compute, unless it then makes a pair that has to be parted."""
+        if Liberty.LOWERING_PAIRS in self._job.liberties and (folds := self._target.folds):
+            for node in sweep(graph):
+                try_folding(node, graph, folds)
 
     def _give_outputs_a_node(self, graph: Graph) -> None:
         """A weight that cannot be an output gets an Identity, which rules can then lower."""

@@ -196,7 +196,7 @@ OF_NODES = {
     "in-range": Trait("{} bounds are within the axes", _of_bounds("starts", "ends")),
     "starts-in-range": Trait("{} starts are within the axes", _of_bounds("starts")),
     "drops-window": Trait("{} last window is dropped for lying in the padding", forms.drops_a_window),
-    "stretched": Trait("the list of which of {} operands broadcast", _stretched),
+    "stretched": Trait("{} operands' broadcast flags", _stretched),
     "diagonal": Trait("a label is repeated in one of {} terms", _of_terms(lambda t: bool(re.search(r"(\w).*\1", t)))),
     "ellipsis": Trait("an ellipsis is among {} labels", _of_terms(lambda term: "..." in term)),
     "lossless": Trait("{} values are kept as they were", forms.keeps_values),

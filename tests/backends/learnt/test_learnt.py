@@ -84,6 +84,15 @@ def test_ncnn_needs_floor_as_the_idle_rounding_of_a_resize(benches):
     assert rewriter.verify(model, fit(model, "ncnn"), on="ncnn", python=python)
 
 
+def test_ncnn_says_that_fed_indices_must_not_be_negative():
+    model = parse("(int64[1,3] ids) => (y) <float[28,6] table = {?}> { y = Gather(table, ids) }", 17)
+    assert "'ids' must not be negative" in rewriter.check(model, "ncnn").notices[-1]
+    agree = [
+        rewriter.verify(model, inputs={"ids": [[23, at, 8]]}, on="ncnn", python=toolchains.ncnn()) for at in (3, -3)
+    ]
+    assert list(map(bool, agree)) == [True, False]
+
+
 def test_the_bm1684x_merges_a_transpose_into_one_head_wrongly(benches):
     body = "a = Add(x, b) q = Reshape(a, s) t = Transpose<perm = [0, 2, 3, 1]>(k) y = MatMul(q, t)"
     constants = "float[3] b = {?}, int64[4] s = {1, 1, 60, 3}"

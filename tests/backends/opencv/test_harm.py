@@ -71,3 +71,13 @@ def test_every_window_with_automatic_padding_is_right(target, producer, padding,
         model = parse(f"(float[1,2,7,6] x) => (y) <{weights}> {{ y = {call.format(window)} }}", 17)
         model.producer_name = producer
         assert_fitted(model, target, opencv)
+
+
+def test_a_large_constant_that_opencv_folds_is_parted_from_a_product(opencv):
+    """The mask and the position bias of Swin's shifted windows."""
+    constants = "float[1,3,49,49] bias = {?}, float[64,1,1,49] mask = {?}"
+    model = parse(
+        f"(float[64,3,49,2] q, float[64,3,2,49] k) => (y) <{constants}> {{ b = Add(bias, mask) s = MatMul(q, k) y = Add(s, b) }}",
+        17,
+    )
+    assert_fitted(model, "opencv-5.1", opencv)
