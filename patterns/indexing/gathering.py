@@ -125,6 +125,7 @@ def gather_elements_by_gather(node: Node, x: Value, indices: Array, axis: int) -
 @rule("GatherElements(x, (Tile | Expand)(indices, _), axis=axis)", exactness="exact", stage="prepare")
 def gather_whole_rows(node: Node, x: Value, indices: Value, axis: int) -> Value:
     """Indices that are repeated along all axes behind their own pick whole rows, as a Gather does."""
+    x = x if x.is_static else _cropped_to(x, node.inputs[1], axis)
     (before, length, after), taken = around(x.shape, axis), node.output.shape[axis]
     leading = (*x.shape[: axis % x.rank], taken)
     require(node.output.shape == with_length(x.shape, axis, taken) and not indices.is_constant)

@@ -153,10 +153,7 @@ NEEDS = {
     "explicit_padding": Need("SAME padding depends on the length's remainder by the stride", padded_by_length),
     "gather_nd_by_gather": Need("it numbers the indexed places in floats, which count only so far", indexed),
     "gather_nd_in_integers": Need("the length of an index decides which axes merge", of_input(-1, index=1)),
-    "gather_whole_rows": Need(
-        "it numbers the rows in floats, and constant repeats cover only a fixed row",
-        lambda node: node.inputs[0].shape[node["axis"] :],
-    ),
+    "gather_whole_rows": Need("it numbers the rows in floats, which count only so far", along_its_axis),
     "grid_sample_by_weights": Need("it has a weight for each row and column", spatial),
     "instance_norm_of_one_image": Need("it has a scale for each channel of each image", of_input(0, 2)),
     "long_integer_matmul_in_floats": Need("only a sum of known length is known to fit", of_input(-1)),
