@@ -17,7 +17,7 @@ from .needed_sizes import NEEDS, NEVER_FREE
 from .strategies import generator_for
 from .test_rules import MAX_DRAWS, RULES, TESTED, holds, on_its_feeds
 
-LOWERING = [name for name in TESTED if RULES[name].stage not in ("simplify", "tidy")]
+LOWERING = [name for name in TESTED if RULES[name].stage in ("lower", "fallback", "expand", "prepare")]
 FEWEST_MODELS, MOST_MODELS = 2, 60
 # The drawn models of these rules name all their sizes, in a subgraph or a constant, or have no room for another axis.
 WRITTEN = {
