@@ -93,6 +93,16 @@ def test_ncnn_says_that_fed_indices_must_not_be_negative():
     assert list(map(bool, agree)) == [True, False]
 
 
+@pytest.mark.parametrize("body", ["y = Div(x, f)", "r = Sqrt(f) y = Div(x, r)"])
+def test_mnn_divides_by_a_free_batch_as_if_it_were_1(body):
+    model = parse(
+        f"(float[n,3] x) => (y) <int64 at = {{0}}> {{ s = Shape(x) g = Gather(s, at) f = Cast<to = 1>(g) {body} }}",
+        17,
+    )
+    options = {"inputs": {"x": np.ones((2, 3))}, "on": "mnn", "python": toolchains.mnn()}
+    assert not rewriter.verify(model, **options) and rewriter.verify(model, fit(model, "mnn"), **options)
+
+
 def test_the_bm1684x_merges_a_transpose_into_one_head_wrongly(benches):
     body = "a = Add(x, b) q = Reshape(a, s) t = Transpose<perm = [0, 2, 3, 1]>(k) y = MatMul(q, t)"
     constants = "float[3] b = {?}, int64[4] s = {1, 1, 60, 3}"
