@@ -106,7 +106,7 @@ def test_a_batch_of_one_that_only_a_run_rules_out_is_not_handed_out():
 
 
 def test_another_free_dimension_is_an_error_that_shows_the_option():
-    model = parse("(float[n,width] x) => (y) { y = Exp(x) }")
+    model = parse("(float[n,width] x) => (y) { m = ReduceMax<axes = [1]>(x) y = Sub(x, m) }")
     with pytest.raises(UnsupportedModelError, match="--input-shape x:1,WIDTH"):
         rewrite(model, OPENCV)
     assert shape_of(rewrite(model, OPENCV, input_shapes={"x": (2, 5)}).graph.output[0]) == [2, 5]

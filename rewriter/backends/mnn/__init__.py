@@ -29,8 +29,8 @@ def _is_free_size(value: Value, inputs: Sequence[bool | None]) -> bool | None:
 _follows_from_free_sizes = Dataflow(
     _is_free_size,
     frozenset(
-        """Abs Add Cast Ceil Concat Div Exp Floor Gather Identity Log Max Min Mul Neg Pow Reciprocal ReduceProd ReduceSum
-        Reshape Slice Sqrt Squeeze Sub Unsqueeze""".split()
+        """Abs Add Cast Ceil Concat Div Exp Floor Gather Identity Log Max Min Mul Neg Pow Reciprocal ReduceProd
+        ReduceSum Reshape Slice Sqrt Squeeze Sub Unsqueeze""".split()
     ),
 )
 
