@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +18,8 @@ _LONG_REASON = 300
 
 def fits_in_words(target: str | None, evidence: str | None) -> str:
     """Only a backend that was run is said to be fitted without more ado."""
-    return f"fits {target}" + ("" if evidence == Evidence.RAN else f" as far as is {evidence} (it was not run)")
+    is_certain = evidence == Evidence.RAN or re.fullmatch(r"opset \d+", target or "")  # An opset is no backend.
+    return f"fits {target}" + ("" if is_certain else f" as far as is {evidence} (it was not run)")
 
 
 def verdict_lines(report: CheckReport, model: Path, verbose: bool) -> list[str]:
