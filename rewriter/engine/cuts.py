@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from ..analysis.folding import RANDOM
 from ..ir.graph import Graph, Node, Value
+from ..ir.reading import read_subgraph
 from ..support.errors import UsageError, suggest
 from ..support.reports import Blocker
 from ..targets.cost import arithmetic, elements
@@ -30,11 +31,16 @@ class Load:
     def of(graph: Graph) -> Load:
         nodes = running_nodes(graph)
         sizes = {x.name: elements(x) * x.dtype.itemsize for node in nodes for x in node.outputs if can_cross(x)}
-        return Load({node.origin: arithmetic(node) for node in nodes}, sizes)
+        return Load({node.origin: _work(node) for node in nodes}, sizes)
 
     def share(self, nodes: Iterable[Node]) -> float:
         total = sum(self.work.values())
         return sum(self.work.get(node.origin, 0) for node in nodes) / total if total else 1.0
+
+
+def _work(node: Node) -> int:
+    """With one run of each subgraph."""
+    return arithmetic(node) + sum(_work(inner) for name in node.subgraphs for inner in read_subgraph(node, name))
 
 
 def is_core(stage: int) -> bool:

@@ -46,7 +46,7 @@ def split_offer(file: ModelFile, request: Request, outcome: Outcome) -> str:
         return ""
     if command := _worthwhile_split(file, request, outcome):
         return f"To run those nodes elsewhere, and the rest on the backend:\n  {command}"
-    return "Too little of its work lies between those nodes for a core." * any(x.node for x in outcome.blockers)
+    return "Too little of its work fits for a part to be worth running there." * any(x.node for x in outcome.blockers)
 
 
 def _worthwhile_split(file: ModelFile, request: Request, outcome: Outcome) -> str:

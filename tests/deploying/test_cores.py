@@ -134,3 +134,12 @@ def test_a_refusal_offers_several_cores_where_each_is_worth_it(tmp_path):
 def test_a_count_of_cores_that_is_none(cores):
     with pytest.raises(UsageError, match="--cores"):
         cut(cores)
+
+
+def test_the_work_inside_a_branch_counts_against_a_core():
+    branch = "() => (float[64,64] p) { p = MatMul(a, a) }"
+    body = f"a = Relu(x) y = If(go) <then_branch = t {branch}, else_branch = e {branch}>"
+    with pytest.raises(UnsupportedModelError, match="Too little of its work"):
+        rewriter.rewrite(
+            with_signed_weights(f"(float[64,64] x, bool go) => (float[64,64] y) {{ {body} }}"), "opencv-4.5"
+        )
