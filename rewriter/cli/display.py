@@ -19,6 +19,7 @@ from ..support import progress
 from ..support.causes import summary as summary_of_causes
 from ..support.errors import UnsupportedModelError
 from ..support.reports import (
+    PRECISIONS,
     UNVERIFIED,
     CheckReport,
     Explanation,
@@ -33,8 +34,6 @@ from ..support.reports import (
 from ..targets.registry import family_of, main_names
 from ..targets.target import Target
 from .verdict import fits_in_words, placement_lines, verdict_lines
-
-_PRECISIONS = {"exact": "exact", "rounding": "equal up to rounding", "approximate": "approximate"}
 
 
 def _say(text: object, colour: str | None = None, err: bool = False) -> None:
@@ -147,7 +146,7 @@ def rewritten(report: RewriteReport, model: Path, output: Path) -> None:
         pairs |= {"integer operators": report.integer_operators, "float operators": report.float_operators}
         rows = [(name, *(f"{count:,}" for count in pair)) for name, pair in pairs.items() if pair]
         _table(("", "Before", "After"), [*rows, ("opset", *report.opset)])
-        _say(f"Precision: {_PRECISIONS[report.exactness]}")
+        _say(f"Precision: {PRECISIONS[report.exactness]}")
     _agreement(report.verification)
     _notices(report.notices)
     for line in placement_lines(report):

@@ -114,7 +114,8 @@ def _concerning(proto: onnx.ModelProto, options: Mapping[str, Any], is_split: bo
     free = [name for name, tensor in fed.items() if None in (declared_sizes(tensor) or [None])]
     inner = [name for node in proto.graph.node for name in node.output] if is_split else []
     declared = [dim.dim_param for x in proto.graph.value_info if is_split for dim in x.type.tensor_type.shape.dim]
-    unnamed = [""] * bool(images_of(proto))
+    converts = not options.keys().isdisjoint(InputOptions.__annotations__)  # Finding the images walks the graph.
+    unnamed = [""] * bool(converts and images_of(proto))
     concerned = {
         "input_shapes": [*free, *[""] * bool(free), *inner],
         "input_values": [*fed, *[""] * bool(fed)],

@@ -42,7 +42,7 @@ def read_fixed_inputs(
     values: Mapping[str, Any] | None,
     dims: Mapping[str, int] | None = None,
 ) -> FixedInputs:
-    """Leaves out shapes that the model has already. Dimensions that follow from the `dims` are fixed too."""
+    """Leaves out shapes that the model has already."""
     pinned_shapes = {}
     for name, shape in (shapes or {}).items():
         declared = find_input(proto, name)
@@ -51,6 +51,11 @@ def read_fixed_inputs(
             pinned_shapes[declared.name] = sizes
     inputs = {name: find_input(proto, name) for name in values or {}}
     fixed = FixedInputs(pinned_shapes, {inputs[n].name: checked_value(inputs[n], v) for n, v in (values or {}).items()})
+    return with_named_sizes(proto, fixed, dims)
+
+
+def with_named_sizes(proto: onnx.ModelProto, fixed: FixedInputs, dims: Mapping[str, int] | None) -> FixedInputs:
+    """Dimensions that follow from the `dims` are fixed too."""
     if not dims:
         return fixed
     given = {name: checked_size(name, size, dimension_names(proto)) for name, size in dims.items()}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from ..protos.copying import copy_fields
 from ..protos.schemas import onnx_type
@@ -116,30 +116,3 @@ def _declare(value: Value, declared: onnx.ValueInfoProto, proto: onnx.ValueInfoP
             dim.dim_value = size
         elif dim.HasField("dim_value") and dim.dim_value <= 0:
             dim.ClearField("dim_value")
-
-
-def declare_shapes(graph: Graph, proto: onnx.GraphProto) -> None:
-    """Adds the type and shape of each inner tensor to the graph as it was written, so that a viewer shows them."""
-    declared, disputed = {value.name for value in (*proto.value_info, *proto.output)}, set[Value]()
-    names = {dim.dim_param for value in proto.input for dim in value.type.tensor_type.shape.dim}
-    for node in graph:
-        if _has_disputed_shape(node) or (disputed and not disputed.isdisjoint(node.inputs)):
-            disputed.update(node.outputs)
-        for value in node.outputs if node.output not in disputed else ():
-            if value.known_dtype is not None and value.known_shape is not None and value.name not in declared:
-                sizes = [x if isinstance(x, int) else str(x) if str(x) in names else None for x in value.shape]
-                proto.value_info.append(helper.make_tensor_value_info(value.name, onnx_type(value.dtype), sizes))
-
-
-def _has_disputed_shape(node: Node) -> bool:
-    """Whether releases of ONNX infer different ones. A backend may refuse a file that states another."""
-    if node.attrs.get("ceil_mode") and node.output.known_shape and node.inputs[0].known_shape:
-        starts = zip(node.output.shape[2:], node["strides"], node["pads"], node.inputs[0].shape[2:], strict=False)
-        spans = [(size - 1) * step + 1 for size, step in zip(node["kernel_shape"], node["dilations"], strict=True)]
-        return not node.output.is_static or any(
-            (count - 1) * stride + span < size + before + after
-            for (count, stride, before, size), span, after in zip(
-                starts, spans, node["pads"][len(spans) :], strict=True
-            )
-        )
-    return bool(node.attrs.get("output_shape") or node.attrs.get("ceil_mode"))

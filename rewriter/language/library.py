@@ -55,10 +55,14 @@ def installed_steps() -> list[Step]:
     return steps
 
 
+def listed_sources(sources: Iterable[RuleSource] | RuleSource) -> list[RuleSource]:
+    return list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+
+
 def read_steps(sources: Iterable[RuleSource] | RuleSource) -> list[Step]:
     """Each is a rule or a pass, a file that defines some, or the name of a built-in rule."""
     steps = []
-    for source in sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]:
+    for source in listed_sources(sources):
         if isinstance(source, Step):
             steps.append(source)
         elif not isinstance(source, str | os.PathLike):

@@ -5,10 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..support.reports import Blocker, CheckReport, RewriteReport, SplitReport, Verification, needs_only_sizes
+from ..support.reports import (
+    PRECISIONS,
+    Blocker,
+    CheckReport,
+    RewriteReport,
+    SplitReport,
+    Verification,
+    needs_only_sizes,
+)
 from .findings import Cause, Report, Status, is_hint
 
-_PRECISION = {"exact": "Exact", "rounding": "Equal up to rounding", "approximate": "Approximate"}
 _PLACES = {"model": "The whole model", "input": "An input", "output": "An output"}
 _EFFECTS = {
     "silently wrong": "Wrong numbers, with no error",
@@ -77,7 +84,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         for label, pair in {**pairs, "Arithmetic": report.arithmetic, "Opset": report.opset}.items():
             if pair and None not in pair:
                 yield label, f"{pair[0]:,} → {pair[1]:,}"
-        yield "Precision", _PRECISION.get(report.exactness, report.exactness)
+        yield "Precision", PRECISIONS[report.exactness].capitalize()
     if isinstance(report, SplitReport):
         shares = report.shares or {"the core": report.share_in_core}
         yield from ((f"Arithmetic in {role}", _percent(share)) for role, share in shares.items())

@@ -10,6 +10,7 @@ UNVERIFIED = "Not verified"  # How that notice begins. It comes last.
 FOLDING = "fold_constants"  # The pass that mends shape arithmetic.
 FREE_SIZES = "free_dimensions"  # The limit of a blocker that asks for sizes. If it comes first, they are all it takes.
 HINTS = (FREE_SIZES, "input_types", "quantization", "approximation", "float_types")  # They name options, not faults.
+PRECISIONS = {"exact": "exact", "rounding": "equal up to rounding", "approximate": "approximate"}  # By exactness.
 
 _EXAMPLES = 3
 

@@ -12,9 +12,17 @@ from ..engine.request import ANY_BACKEND, Request
 from ..engine.retyping import RETYPINGS
 from ..ir.free_sizes import sizes_of_dimensions
 from ..ir.inference import TypeConflict
-from ..ir.inputs import read_fixed_inputs
+from ..ir.inputs import read_fixed_inputs, with_named_sizes
 from ..ir.model import FixedInputs
-from ..language.library import RuleSource, builtin_passes, builtin_rules, installed_steps, named, read_steps
+from ..language.library import (
+    RuleSource,
+    builtin_passes,
+    builtin_rules,
+    installed_steps,
+    listed_sources,
+    named,
+    read_steps,
+)
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile
 from ..protos.schemas import NEWEST_OPSET
@@ -43,7 +51,7 @@ def read_request(
     """The request is about the file that comes with it, whose inputs are converted if that was asked for."""
     asked = Criterion(min_cosine, tolerance)
     backend = None if target is None else find_target(target)
-    steps = list(dict.fromkeys([*read_steps(rules := _listed(rules)), *installed_steps()]))
+    steps = list(dict.fromkeys([*read_steps(rules := listed_sources(rules)), *installed_steps()]))
     brought = steps_for(backend) if backend else []
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     for name in sorted(disabled.difference(RETYPINGS, FOR_SPEED, [REQUANTIZING])):
@@ -53,7 +61,7 @@ def read_request(
         shapes = in_new_layout(file.proto, conversions, input_shapes or {})
         file = with_conversions(file, conversions)
         by_input = read_fixed_inputs(file.proto, shapes, input_values)
-        fixed = read_fixed_inputs(file.proto, shapes, input_values, dims)
+        fixed = with_named_sizes(file.proto, by_input, dims)
     except (UsageError, TypeConflict) as error:
         raise UsageError(f"{file.label}: {error}") from None
     options = [*_sizes_as_options(by_input, dims or {}), *as_options(file.proto, conversions)]
@@ -74,10 +82,6 @@ def read_request(
         min_cosine=asked.min_cosine,
         tolerance=asked.tolerance,
     )
-
-
-def _listed(rules: Any) -> list[Any]:
-    return list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
 
 
 def _sizes_as_options(fixed: FixedInputs, dims: Mapping[str, int]) -> Iterator[str]:

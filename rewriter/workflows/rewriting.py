@@ -15,11 +15,11 @@ from ..analysis.precision import Precision
 from ..analysis.quantization import count_steps_in
 from ..engine.attempt import Outcome
 from ..engine.checking import find_blockers
+from ..engine.declaring import declare_shapes
 from ..engine.fitting import fit
 from ..engine.placement import placement_in
 from ..engine.provenance import changes_in
 from ..engine.request import ANY_BACKEND, Request
-from ..ir.writing import declare_shapes
 from ..language.rewriting import Exactness
 from ..protos.files import ModelFile, file_format
 from ..protos.quantization import is_quantized
@@ -75,10 +75,8 @@ def fit_file(
         raise refusal(file, request, outcome.blockers, offer=split_offer(file, request, outcome))
     if outcome.proto and target and target.is_backend:
         declare_shapes(outcome.job.model.graph, outcome.proto.graph)
-    notices, verification = (
-        [*_with_new_names(request.notices, renamed), *outcome.job.notices, *_withheld(request)],
-        None,
-    )
+    notices = [*_with_new_names(request.notices, renamed), *outcome.job.notices, *_withheld(request)]
+    verification = None
     untidied = replace(request, disabled=request.disabled | tidying) if (tidying := outcome.job.tidied_by) else None
     if outcome.proto and verify and (reference := reference_for(file, request, outcome.fixed, inputs, notices)):
         try:

@@ -63,9 +63,8 @@ def compare(
             report = verify_on_backend(reference, candidate, backend)
             if not report and draws_numbers(candidate):
                 notices += (_RANDOM,)
-            else:
-                runs = [(candidate, run.feed) for run in reference.runs]
-                located = report if report else _with_fault(report, runs, backend, minimal)
+            elif not report:
+                located = _with_fault(report, [(candidate, run.feed) for run in reference.runs], backend, minimal)
                 report = _without_a_fault(report, reference, candidate) if located is None else located
     return replace(report, notices=(*notices, *report.notices))
 
@@ -90,11 +89,11 @@ def _verify_parts(
         raise UsageError(f"{failure} {cure}") from None
     except PartFailure as failure:
         report = reference.failure(str(failure))
+    report = replace(report, backend=str(backend) if backend else None)
     if report or not backend:
-        return replace(report, backend=str(backend) if backend else None)
+        return report
     cores = [part for role, part in parts.items() if names_a_core(role)]
     reached = [(core, feed_for(core, values)) for core in cores for values in known if can_feed(core, values)]
-    report = replace(report, backend=str(backend))
     return report if (located := _with_fault(report, reached, backend, minimal)) is None else located
 
 

@@ -10,13 +10,13 @@ import onnx
 from ...engine.attempt import Outcome, attempt, start
 from ...engine.concessions import attempts
 from ...engine.cuts import WORTH_A_CORE, Load, best_cut, blamed_nodes, can_cross, cut_at, is_core
+from ...engine.declaring import declare_shapes
 from ...engine.hints import hint, hints
 from ...engine.pipeline import Pipeline
 from ...engine.provenance import at_source, changes_in, in_sequence
 from ...engine.request import ANY_BACKEND, Request
 from ...ir.graph import Node
 from ...ir.model import FixedInputs, Model, read_graph
-from ...ir.writing import declare_shapes
 from ...language.rule_set import RuleSet
 from ...protos.files import ModelFile
 from ...running.feeds import Feed

@@ -59,7 +59,8 @@ def _interface(parts: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
     """A model with the inputs that no part gives to a later one."""
     inputs, made = dict[str, onnx.ValueInfoProto](), set[str]()
     for part in parts:
-        inputs |= {x.name: x for x in part.graph.input if x.name in fed_inputs(part) and x.name not in made}
+        fed = fed_inputs(part).keys() - made
+        inputs |= {x.name: x for x in part.graph.input if x.name in fed}
         made.update(value.name for value in part.graph.output)
     return onnx.ModelProto(graph=onnx.GraphProto(input=inputs.values()))
 
